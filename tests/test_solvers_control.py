@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import wireloom as wl
-from wireloom.solvers.control import rough_power
+from wireloom.solvers.control import RECIPROCAL_SCALE, rough_power, rough_reciprocal
 from wireloom.trace.node import constant
 from wireloom_blocks import Integrator, Stop
 
@@ -17,8 +17,36 @@ each_method = pytest.mark.parametrize("solver", ["rk45", "stiff"])
 
 @settings(derandomize=True, deadline=None)
 @given(st.floats(1e-300, 1e300), st.floats(-0.25, 0.25), st.floats(0.5, 4))
-def test_the_rough_power_is_within_five_percent(x, exponent, factor):
-    assert rough_power(constant(x), exponent, factor).attr == pytest.approx(factor * x**exponent, rel=0.05, abs=0)
+def test_the_rough_power_is_within_seven_percent(x, exponent, factor):
+    assert rough_power(constant(x), exponent, factor).attr == pytest.approx(factor * x**exponent, rel=0.07, abs=0)
+
+
+@given(st.floats(1e-20, 1e20), st.floats(-0.125, -0.1), st.floats(0.99, 1.01))
+def test_the_rough_power_is_close_where_steps_settle(x, exponent, result):
+    assert rough_power(constant(x), exponent, result / x**exponent).attr == pytest.approx(result, rel=0.013)
+
+
+@given(st.floats(1e-300, 1e300))
+def test_the_rough_reciprocal_never_loosens_a_tolerance(x):
+    assert 1 - 1e-15 <= x * rough_reciprocal(constant(x)).attr / RECIPROCAL_SCALE <= 1.042
+
+
+@pytest.mark.parametrize("x", [np.inf, np.nan])
+def test_the_rough_reciprocal_keeps_a_broken_state_from_passing(x):
+    assert not np.isfinite(rough_reciprocal(constant(x)).attr)
+
+
+@each_method
+def test_a_state_that_overflows_with_no_error_estimate_fails(solver):
+    with pytest.raises(wl.SimulationError, match="'x'") as error:
+        scalars(x=(0, "1e308")).run(t_end=10, solver=solver)
+    assert np.isfinite(error.value.result["x"]).all()
+
+
+def test_a_rerun_may_drop_the_absolute_tolerance():
+    model = scalars(x=(0, "t > 0.5"), y=(0, "x**2")).compile(t_end=1)
+    for atol in 1e-9, 0, 1e-9:
+        assert model.run(atol=atol).final["y"] == pytest.approx(1 / 24, rel=1e-5)
 
 
 @each_method

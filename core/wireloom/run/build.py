@@ -20,6 +20,7 @@ from wireloom.schedule.flatten import Flat, Ref
 from wireloom.schedule.signals import Signals
 from wireloom.schedule.tasks import Tasks
 from wireloom.schedule.white_noise import check_white_noise
+from wireloom.solvers.control import NO_TOLERANCE
 from wireloom.solvers.loop import Options, TimeLoop
 from wireloom.solvers.stepping import Solver
 
@@ -148,11 +149,12 @@ class Build:
         steps = [timing.period for timing in self.assembly.timings if not timing.offset]
         steps += [settings.dt] if self.solver and not self.solver.adaptive and settings.dt else []
         on_steps = interval is not None and any((interval / step).denominator == 1 for step in steps)
-        key = on_steps, interval is None, self.lanes(replicas)
+        lacks_atol = bool(self.solver and self.solver.adaptive) and settings.atol <= NO_TOLERANCE
+        key = on_steps, interval is None, lacks_atol, self.lanes(replicas)
         if key not in self._programs:
             with without_collection():
-                loop = self.time_loop(Options(self.solver, self.ensemble, on_steps, interval is None))
-                kernel = Kernel(loop.statements, key[2], [*loop.exposed, *self.assembly.system.variables.values()])
+                loop = self.time_loop(Options(self.solver, self.ensemble, *key[:-1]))
+                kernel = Kernel(loop.statements, key[-1], [*loop.exposed, *self.assembly.system.variables.values()])
             layout = kernel.layout
             check_fits(layout.state_words + layout.scratch_words, "The states and signals", "Make the arrays smaller.")
             self._programs[key] = loop, kernel

@@ -18,6 +18,7 @@ from wireloom.model.settings import Settings
 from wireloom.run.build import Build, check_fits
 from wireloom.schedule.draws import stream_key
 from wireloom.solvers.clocks import ROUNDING, clock_terms, instant
+from wireloom.solvers.control import NO_TOLERANCE
 
 MAX_REPLICAS = 2**32
 """Philox's counter has 32 bits for the replica."""
@@ -96,7 +97,7 @@ class Job:
     def attach(self, build: Build) -> None:
         """Take the program from this build."""
         settings, replicas = self.settings, self.replicas or 1
-        key = settings.t_start, settings.t_end, settings.record_every, settings.dt, replicas
+        key = settings.t_start, settings.t_end, settings.record_every, settings.dt, settings.atol, replicas
         known, plan = _last_plans.get(build, (None, None))
         if plan is None or known != key:
             plan = _Plan(build, settings, replicas)
@@ -185,7 +186,7 @@ class Job:
             plan.words = memory.shared.copy()
         memory.shared[:] = plan.words
         memory.share(loop.rtol, self.settings.rtol)
-        memory.share(loop.atol, self.settings.atol or 1e-300)
+        memory.share(loop.atol, self.settings.atol or NO_TOLERANCE)
         memory.share(self.build.assembly.seed, self.key)
 
     def streams(self, replicas: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from wireloom.solvers.clocks import ROUNDING
 from wireloom.solvers.crawling import CrawlWatch
+from wireloom.solvers.failures import not_finite
 from wireloom.solvers.stepping import Problem, Step, Stepper
 from wireloom.solvers.trials import Scheme, Trial
 from wireloom.trace.elementwise import bits, fma, from_bits, shift_right, where
@@ -20,6 +21,7 @@ WARINESS = 200.0
 """How many times the error of a step across a jump can exceed its estimate."""
 NO_TOLERANCE = 1e-300
 """What stands for an `atol` of 0, so that 0/0 never comes up."""
+RECIPROCAL_SCALE = 1.5
 
 
 def larger(a: Node, b: Node | float) -> Node:
@@ -32,15 +34,22 @@ def smaller(a: Node, b: Node | float) -> Node:
 
 
 def rough_power(x: Node, exponent: float, factor: float = 1.0) -> Node:
-    """Return factor*x**exponent within 5%, for |exponent| <= 1/4: a float's bits are nearly its logarithm.
+    """Return factor*x**exponent within 7%, for |exponent| <= 1/4: a float's bits are nearly its logarithm.
 
-    x must not be negative. A NaN counts as infinite.
+    A result near 1, where step sizes settle, is right to about 1%. x must not be negative. A NaN counts as infinite.
     """
     whole = 2.0**52  # The low bits of a number added to this are that number, as an integer.
     upper = from_bits(shift_right(bits(x), 32) | bits(whole))
-    one = (1023 - 0.043) * 2.0**20
-    offset = (one + whole) * (1 - exponent) + math.log2(factor) * 2.0**20
+    offset = (1023 + math.log2(factor) - (1023 - 0.043) * exponent) * 2.0**20 + whole * (1 - exponent)
     return from_bits(bits(fma(upper, exponent, offset)) << 32)
+
+
+def rough_reciprocal(x: Node) -> Node:
+    """Return RECIPROCAL_SCALE/x, or up to 4.2% more, for a positive x. A division would hold up the next step.
+
+    If x is not finite, neither is the result.
+    """
+    return from_bits(bits(RECIPROCAL_SCALE * 2.0**1023) - bits(x))
 
 
 def tolerance(problem: Problem, x: Node, new: Node) -> Node:
@@ -95,29 +104,27 @@ class AdaptiveStepper(Stepper):
             square = self._wary(t, end, square)
         accepted = square <= size
         growth = rough_power(square, -0.5 / self.order, SAFETY * size ** (0.5 / self.order))
-        following = (end - t) * smaller(larger(growth, LEAST_GROWTH), MOST_GROWTH)
         # A step that was cut short to land on an instant says nothing against the longer one planned.
-        following = smaller(where(growth > 1, larger(following, planned), following), self.largest)
+        least = where(growth > 1, planned, (end - t) * LEAST_GROWTH)
+        most = smaller(larger((end - t) * MOST_GROWTH, planned), self.largest)
+        following = smaller(larger((end - t) * growth, least), most)
         self.h.set(following)
-        with when(accepted):
-            self.slope.set(trial.slope)
         stalled, due = following < _shortest_step(t), self.watch.count(square > 0.01 * size)
         with when(stalled | due):
             self._diagnose(t, limit, trial, abs(errors), stalled)
-        return Step(accepted, end, trial.x, trial.polynomial)
+        return Step(accepted, end, trial.x, trial.polynomial, {self.slope: trial.slope})
 
     def _measure(self, t: Node, end: Node, x: Node, trial: Trial) -> tuple[Node, Node]:
         """Return numbers in proportion to the errors over their tolerances, and the sum of the squares of those."""
-        # An infinite state would have an infinite tolerance, so multiply it into a NaN.
-        error, allowed = fma(trial.x, 0.0, trial.error), tolerance(self.problem, x, trial.x)
-        errors = error / allowed
-        square = Variable.holding(dot_along(errors, errors, 0))
-        with when(self.problem.atol <= NO_TOLERANCE):
+        allowed = tolerance(self.problem, x, trial.x)
+        if self.problem.lacks_atol:
             # A state that leaves 0 abruptly has a large relative error in any step. Allow what rounding t blurs.
             speed = abs(trial.slope)
-            eased = error / (allowed + where(abs(x) <= (end - t) * speed, 4 * _shortest_step(t) * speed, 0.0))
-            square.set(dot_along(eased, eased, 0))
-        total = square.get() * (trial.unit * trial.unit * self.watch.strictness())
+            allowed = allowed + where(abs(x) <= (end - t) * speed, 4 * _shortest_step(t) * speed, 0.0)
+        # A state that is not finite makes its error infinite or NaN here, which rejects the step.
+        errors = trial.error * rough_reciprocal(allowed)
+        unit = trial.unit * (1 / RECIPROCAL_SCALE)
+        total = dot_along(errors, errors, 0) * (unit * unit * self.watch.strictness())
         return errors, where(reduce("any", trial.fails), np.inf, total)
 
     def _wary(self, t: Node, end: Node, square: Node) -> Node:
@@ -141,7 +148,7 @@ class AdaptiveStepper(Stepper):
         self.h.set(where(stalled, 16 * _shortest_step(t), self.h.get()))
         with when(code.get() != 0):
             failures.check(trial.fails, system.derivative.code, t)
-            broken = trial.broken() + where(abs(trial.x) < np.inf, 0.0, 0.5)
+            broken = trial.broken() + where(not_finite(trial.x), 0.5, 0.0)
             is_broken = reduce("any", broken > 0)
             blame = where(is_broken, broken, smaller(errors, np.inf))
             failures.check(blame >= reduce("max", blame), where(is_broken, system.state_code, code.get()), t)

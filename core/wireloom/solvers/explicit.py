@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from wireloom.solvers.control import AdaptiveStepper, tolerance
+from wireloom.solvers.control import AdaptiveStepper, rough_reciprocal, tolerance
 from wireloom.solvers.failures import not_finite
 from wireloom.solvers.stepping import Problem, Solver, Step, Stepper, weighted
 from wireloom.solvers.system import Part
@@ -128,7 +128,7 @@ class ExplicitScheme(Scheme):
             return weighted([2.0**later for later in range(len(flags))], flags, constant(1.0))
 
         trial = Trial(states[-1], slopes[-1], error, h * unit, fails, broken, lambda: method.polynomial(x, slopes, h))
-        weights = 1 / tolerance(self.problem, x, trial.x)
+        weights = rough_reciprocal(tolerance(self.problem, x, trial.x))
         change, gap = h * (slopes[-1] - slopes[-2]), states[-1] - states[-2]
         return trial, dot_along((change - gap) * weights, (change + gap) * weights, 0) > 0
 

@@ -53,6 +53,8 @@ class Options:
     """No recording time lies inside a step, so recording needs no interpolant."""
     every_step: bool
     """Each step's end is recorded, with its time as the row's last element."""
+    lacks_atol: bool
+    """An adaptive solver has only a relative tolerance."""
 
 
 def _shared(kind: str = "f") -> Variable:
@@ -105,8 +107,8 @@ class TimeLoop:
         self._deferral = Deferral(self.delays.attach(system), applies=not (options.ensemble and self._halts))
         self.system = system = self._deferral.system
         self.tracker = system.tracks and Tracker(system, system.tracks[1], self._interpolant, self._fixed)
-        limits = (self.rtol, self.atol, self.largest_step, self.horizon)
-        problem = Problem(system, self.failures, *(limit.get() for limit in limits))
+        limits = self.rtol.get(), self.atol.get(), self.largest_step.get(), self.horizon.get()
+        problem = Problem(system, self.failures, *limits, options.lacks_atol)
         self.crossings = Crossings(problem, self._interpolant, self._fixed) if system.guards else None
         self._stepper = solver and solver.stepper(problem)
         self._target, self._pause, self._next_jump = Variable(), Variable(), Variable()
@@ -390,7 +392,8 @@ class TimeLoop:
         if self._fixed:
             self._land(end)
         step = self._stepper.attempt(t, x, end) if self._stepper else Step(constant(True), end, x, lambda: [x])
-        self.rejections.set(self.rejections.get() + ~step.accepted)
+        with when(~step.accepted):
+            self.rejections.set(self.rejections.get() + 1)
         with when(step.accepted):
             self._accept(t, step)
         if self._fixed:
@@ -408,7 +411,7 @@ class TimeLoop:
         if always or (self._records and self._stepper and not self.options.rows_on_steps):
             with when(always or self.rows.next.get() < step.end):
                 self._interpolant.keep(t, step)
-        assign({self.t: step.end, self.system.state: step.x, self.steps: self.steps.get() + 1})
+        assign({self.t: step.end, self.system.state: step.x, self.steps: self.steps.get() + 1, **step.kept})
         if self.crossings and scans:
             with self.crossings.found(t, step.end) as time:
                 # A jump in time takes its new side a few roundings early, and still belongs to the step's end.

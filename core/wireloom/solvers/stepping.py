@@ -1,8 +1,8 @@
 """What a solver is to the time loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from wireloom.solvers.failures import Failures
@@ -35,6 +35,7 @@ class Problem:
     atol: Node
     largest_step: Node
     horizon: Node
+    lacks_atol: bool
 
     @property
     def size(self) -> int:
@@ -71,6 +72,8 @@ class Step:
     x: Node
     polynomial: Callable[[], Sequence[Node]]
     """Returns the coefficients of x along the step, lowest power first, in the fraction of the step."""
+    kept: Mapping[Variable, Node] = field(default_factory=dict)
+    """The stepper's own variables, with their values if the step is accepted."""
 
 
 class Stepper(ABC):
