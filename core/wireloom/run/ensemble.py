@@ -2,9 +2,8 @@
 
 import os
 import threading
-from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -19,6 +18,7 @@ from wireloom.run.outcome import make_result, summarize
 from wireloom.run.probing import probing_of
 from wireloom.run.progress import Progress
 from wireloom.run.result import Result
+from wireloom.run.threads import on_threads
 
 LARGEST_CHUNK = 4096
 CHUNKS = 32
@@ -34,21 +34,36 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _may_differ(job: Job) -> bool:
+    """Tell whether chunks may suit the threads. Only probes can tell where one ends."""
+    return not (job.build.assembly.probe_inputs or job.settings.executor or job.has_processes)
+
+
 def chunk_size(job: Job) -> int:
-    """Return how many replicas a chunk has. Only probes can tell, so with them it must not depend on the threads."""
+    """Return the most replicas that a chunk has."""
     layout, replicas, settings = job.kernel.layout, job.replicas or 1, job.settings
     if job.has_processes:
         return max(min(replicas // (4 * CHUNKS), CHUNK_WORDS // (job.row_count * job.loop.table.size + 1), 256), 1)
-    chunks: float = CHUNKS
-    if not (job.build.assembly.probe_inputs or settings.executor):
-        chunks = 8 * (settings.threads or usable_cores())
+    chunks: float = 4 * (settings.threads or usable_cores()) if _may_differ(job) else CHUNKS
     if job.periods and not (job.build.signals.callbacks or (job.build.solver and job.build.solver.adaptive)):
         steps = ((settings.t_end or 0) - settings.t_start) / float(min(job.periods))
         elements = job.loop.system.state.size + len(job.build.blocks)
         # A power of two keeps every thread busy to the end.
         chunks = min(chunks, 2 ** max(int(replicas * steps * elements / LEAST_WORK).bit_length() - 2, 2))
     packs = min(-(-replicas // (int(chunks) * layout.lanes)), CHUNK_WORDS // (layout.state_words + 1))
-    return max(min(packs, LARGEST_CHUNK // layout.lanes), 1) * layout.lanes
+    largest = LARGEST_CHUNK if job.loop.table.size else 2 * LARGEST_CHUNK
+    return max(min(packs, largest // layout.lanes), 1) * layout.lanes
+
+
+def spans_of(job: Job, size: int, threads: int) -> Iterator[Span]:
+    """Yield the chunks. Where replicas set their own pace, the last ones shrink, so that the threads end together."""
+    replicas, lanes, first = job.replicas or 1, job.kernel.layout.lanes, 0
+    shrinks = threads > 1 and _may_differ(job) and job.kernel.layout.slots[job.loop.t][1] > 1
+    while left := replicas - first:
+        share = max(left // (2 * threads), size // 8, 1) if shrinks else size
+        count = min(-(-share // lanes) * lanes, size, left)
+        yield first, count
+        first += count
 
 
 def run_span(job: Job, span: Span, between: Between = None) -> Finished:
@@ -59,23 +74,6 @@ def run_span(job: Job, span: Span, between: Between = None) -> Finished:
     return run_chunk(job, *span, between)
 
 
-def in_order(submit: Callable[[Any], Any], tasks: Iterable[Any], ahead: int) -> Generator[Any, None, None]:
-    """Yield the futures of some tasks. Only a few are ahead at any time, so memory does not grow with the replicas."""
-    pending: deque[Any] = deque()
-    try:
-        for task in tasks:
-            pending.append(submit(task))
-            if len(pending) > ahead:
-                yield pending[0]
-                pending.popleft()
-        while pending:
-            yield pending[0]
-            pending.popleft()
-    finally:
-        for future in pending:
-            future.cancel()
-
-
 class _CancelledError(Exception):
     pass
 
@@ -83,9 +81,9 @@ class _CancelledError(Exception):
 def _chunks(job: Job, progress: Progress) -> Generator[Finished, None, None]:
     """Yield the finished chunks in order, from wherever they run."""
     replicas, size, settings = job.replicas or 1, chunk_size(job), job.settings
-    spans: Iterator[Span] = ((first, min(size, replicas - first)) for first in range(0, replicas, size))
     count = -(-replicas // size)
     threads = min(settings.threads or usable_cores(), count)
+    spans = spans_of(job, size, threads)
     if settings.executor is not None or (job.has_processes and threads > 1 and not settings.debug):
         from wireloom.run.workers import on_workers
 
@@ -101,12 +99,7 @@ def _chunks(job: Job, progress: Progress) -> Generator[Finished, None, None]:
     if threads == 1 or job.build.signals.callbacks or job.has_processes:
         yield from (run_span(job, span, between) for span in spans)
         return
-    with ThreadPoolExecutor(threads, "wireloom") as pool:
-        try:
-            for future in in_order(lambda span: pool.submit(run_span, job, span, between), spans, 4 * threads):
-                yield future.result()
-        finally:
-            cancelled.set()
+    yield from on_threads(lambda span: run_span(job, span, between), spans, threads, cancelled.set)
 
 
 class _Gathered:

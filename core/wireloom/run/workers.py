@@ -18,9 +18,10 @@ import cloudpickle
 
 from wireloom.errors import DiagramError, SimulationError
 from wireloom.run.build import Build, without_collection
-from wireloom.run.ensemble import Span, in_order, run_span, usable_cores
+from wireloom.run.ensemble import Span, run_span, usable_cores
 from wireloom.run.finished import Finished
 from wireloom.run.job import Job
+from wireloom.run.threads import in_order
 
 TASKS_PER_WORKER = 16
 MOST_CHUNKS_PER_TASK = 16
