@@ -49,7 +49,9 @@ class Fold:
             arrays.keep(node, [compute([], 1)])
             return
         target = arrays.allocate(node)
-        width = 1 if self.lanes > 1 else max(CHAINS * self.f.register_width // self.ways, 1)
+        # A loop that also stores cannot go faster than one a cycle, and needs the registers for what it stores.
+        chains = CHAINS if arrays.plan.stored.isdisjoint(arrays.plan.members[node, None]) or not along else CHAINS // 2
+        width = 1 if self.lanes > 1 else max(chains * self.f.register_width // self.ways, 1)
 
         def store(position: Position, count: int) -> None:
             self.f.store(target.buffer, target.index_at(position), compute(position, count), count)
@@ -87,7 +89,7 @@ class Fold:
             for which, slot in enumerate(slots):
                 f.set(slot, self._absorb(f.get(slot), operands(which, ORIGIN.plus(number, self.ways))))
 
-        f.repeat(self.blocks, block, unroll=1 if self.arrays.plan.is_large(self.node.args[0]) else self.blocks)
+        f.repeat(self.blocks, block, unroll=2 if self.arrays.plan.is_large(self.node.args[0]) else self.blocks)
         return [f.get(slot) for slot in slots]
 
     def _finish(self, total: Value, position: Position, width: int) -> Value:
@@ -120,18 +122,32 @@ class Fold:
                 common.update(self.arrays.steady(self.node, at, self.ways, slice(-1)))
             return self.arrays.values_at(self.node.args, (self.node, None), at, self.ways, held[row] | common)
 
-        vectors, ways = self._partials(rows, self.ways, operands), self.ways
-        # Halving two rows in one operation keeps the vectors full.
-        while ways > 1 or len(vectors) > 1:
-            if len(vectors) % 2 and len(vectors) > 1:
-                vectors.append(vectors[-1])
-            pairs = list(zip(vectors[::2], vectors[1::2], strict=False)) or [(vectors[0], vectors[0])]
-            both = range(vectors[0].width * min(len(vectors), 2))
-            if ways == 1:
-                vectors = [self.f.shuffle(a, b, both) for a, b in pairs]
-                continue
-            ways //= 2
-            halves = [[at for at in both if at // ways % 2 == side] for side in (0, 1)]
-            vectors = [self._combine(*(self.f.shuffle(a, b, half) for half in halves)) for a, b in pairs]
-        total = vectors[0] if vectors[0].width == rows else self.f.shuffle(vectors[0], vectors[0], range(rows))
-        return self._finish(total, position, rows)
+        vectors = self._partials(rows, self.ways, operands)
+        count = 2 ** (rows - 1).bit_length()
+        vectors += vectors[-1:] * (count - rows)
+        totals = [self._halved(vectors[first : first + self.ways]) for first in range(0, count, self.ways)]
+        while len(totals) > 1:
+            totals = [self.f.shuffle(a, b, range(2 * a.width)) for a, b in zip(totals[::2], totals[1::2], strict=True)]
+        total = totals[0] if count == rows else self.f.shuffle(totals[0], totals[0], range(rows))
+        rest = self.length % self.ways
+        if rows > 1 or rest < 2:
+            return self._finish(total, position, rows)
+        left = self._operands(places[0], Index(self.length - rest, step=1), rest)
+        for at in range(rest):
+            total = self._absorb(total, [self.f.extract(operand, at) for operand in left])
+        return total
+
+    def _halved(self, vectors: list[Value]) -> Value:
+        """Combine the partial results of each vector, and return the totals side by side.
+
+        Halving two vectors in one operation keeps them full. Interleaving the two leaves the totals in order, without
+        a last permutation across the register, which is slow.
+        """
+        ways = self.ways
+        while ways := ways // 2:
+            half, width = len(vectors) // 2, vectors[0].width
+            pairs = zip(vectors[: half or 1], vectors[half:], strict=True)
+            starts = [start + other for start in range(0, width, 2 * ways) for other in ([0, width] if half else [0])]
+            sides = [[start + side + at for start in starts for at in range(ways)] for side in (0, ways)]
+            vectors = [self._combine(*(self.f.shuffle(a, b, side) for side in sides)) for a, b in pairs]
+        return vectors[0]

@@ -156,6 +156,9 @@ class Function:
 
     def select(self, truth: Value, a: Value, b: Value) -> Value:
         _, a, b = self.alike(truth if truth.width > 1 else a, a, b)
+        if a.width & (a.width - 1):
+            # Given one bit for a vector of an odd length, LLVM would choose element by element.
+            truth = self.widen(truth, a.width)
         return self.emit(f"select {self.bit(truth)}, {a}, {b}", a.kind, a.width)
 
     def call(self, name: str, args: Sequence[Value], kind: str, *more: str) -> Value:

@@ -80,12 +80,12 @@ def view_positions(node: Node) -> np.ndarray:
 
 
 def _view_pullback(node: Node, cotangent: Node, position: int) -> Node:
-    from wireloom.trace.reductions import reduce
+    from wireloom.trace.reductions import sum_of_products
 
     (x,), (strides, offset) = node.args, node.attr
     for axis in reversed(range(node.ndim)):
         if strides[axis] == 0:
-            cotangent = reduce("sum", cotangent, axis)
+            cotangent = sum_of_products(cotangent, axis)
     kept = [stride for stride in strides if stride]
     order = sorted(range(len(kept)), key=lambda axis: -kept[axis])
     ordered = transpose(cotangent, order)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wireloom.trace.elementwise import cast, promote, where
+from wireloom.trace.elementwise import MULTIPLY, cast, promote, where
 from wireloom.trace.layout import as_node, broadcast_to, full, move_axis, ravel, repeat_last, reshape
 from wireloom.trace.node import CONSTANT, Node, Primitive, constant
 
@@ -56,6 +56,11 @@ def dot_along(a: Any, b: Any, axis: int) -> Node:
     a, b = promote(as_node(a), as_node(b), least="i")
     shape = np.broadcast_shapes(a.shape, b.shape)
     return _fold("dot", [broadcast_to(a, shape), broadcast_to(b, shape)], axis % len(shape))
+
+
+def sum_of_products(x: Node, axis: int) -> Node:
+    """Sum along an axis. If x is a product, fuse it, as `@` would."""
+    return dot_along(x.args[0], x.args[1], axis) if x.op is MULTIPLY else reduce("sum", x, axis)
 
 
 def _value(node: Node, x: np.ndarray, other: np.ndarray | None = None) -> np.ndarray:
