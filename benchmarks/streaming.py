@@ -38,8 +38,8 @@ def learn(path):
 
 
 def timed(function, path):
-    """Return the best of three times. Touching the file makes Wireloom parse it again."""
-    return min(timeit.repeat(lambda: function(path), setup=lambda: (gc.collect(), path.touch()), number=1, repeat=3))
+    """Return the best of seven times. Touching the file makes Wireloom parse it again."""
+    return min(timeit.repeat(lambda: function(path), setup=lambda: (gc.collect(), path.touch()), number=1, repeat=7))
 
 
 def peak():

@@ -1,3 +1,7 @@
+import csv
+import io
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import wireloom as wl
+from wireloom.model import csv_pieces
 
 
 @pytest.fixture
@@ -24,6 +29,7 @@ def table(tmp_path):
         "t,x\n0.25,-7\n1,8\n",
         "\ufeffT , X\r\n 0.25 , -7 \r\n1,8",
         "t,x\r0.25,-7\r1,8\r",
+        ",t,x\r,0.25,-7\r\r,1,8\r",
         "t;x\n0,25;-7\n1;8\n",
         "t;x\n0.25;-7\n1;8\n",
         "t\tx\n0,25\t-7\n1\t8\n",
@@ -140,3 +146,38 @@ def test_a_pickle_is_never_loaded(tmp_path):
     np.save(tmp_path / "data.npy", np.array([{}], object))
     with pytest.raises(wl.DiagramError, match="Cannot read"):
         wl.read_table(tmp_path / "data.npy")
+
+
+CELLS = st.sampled_from(["a", "b c", "1", "x,y", 'say "hi"', "two\nlines", "\u00e9t\u00e9"])
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(
+    st.lists(st.tuples(st.integers(-9, 9), CELLS, st.sampled_from(["", "note"])), min_size=1, max_size=8),
+    st.lists(st.sampled_from(["", "", "", ",", ",,,", "\n", "\n,,", "\n \n"]), min_size=8, max_size=8),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.integers(1, 60),
+)
+def test_rows_survive_any_line_ends_litter_and_pieces(tmp_path_factory, rows, litter, end, size):
+    lines = ["\ufeffn,label,spare"]
+    for row, extra in zip(rows, litter, strict=False):
+        csv.writer(text := io.StringIO()).writerow(row)
+        lines.append(text.getvalue().removesuffix("\r\n") + extra)
+    path = tmp_path_factory.mktemp("tables") / "data.csv"
+    path.write_bytes("\n".join(lines).replace("\n", end).encode())
+    with mock.patch.object(csv_pieces, "_BYTES_IN_A_PIECE", size):
+        chunks = list(wl.read_table(path, expected=["n", "label"]).chunks(["n"], ["label"]))
+    found = [(n, label) for chunk in chunks for (n,), (label,) in zip(chunk.numbers, chunk.labels, strict=True)]
+    assert found == [row[:2] for row in rows]
+
+
+@pytest.mark.parametrize("size", range(1, 26, 4))
+@pytest.mark.parametrize("row", ["7,8,9", "7,8,,9", "7", "7,"])
+def test_a_faulty_row_of_numbers_is_found_at_any_place_in_a_piece(table, monkeypatch, size, row):
+    monkeypatch.setattr(csv_pieces, "_BYTES_IN_A_PIECE", size)
+    with pytest.raises(wl.DiagramError, match="line 6"):
+        table("a,b\n" + "1,2\n" * 4 + f"{row}\n" + "1,2\n" * 4).numbers()
+
+
+def test_bytes_that_are_not_utf_8_keep_labels_apart(table):
+    assert table(b"n,kind\n1,\xe9\n2,\xe8\n").labels("kind").tolist() == ["\\xe9", "\\xe8"]

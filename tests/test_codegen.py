@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from wireloom.codegen import jit
 from wireloom.codegen.function import compiled
 from wireloom.trace import layout
-from wireloom.trace.node import constant, evaluate, symbol
+from wireloom.trace.node import constant, evaluate, identity, symbol
 from wireloom.trace.program import Variable, assign, loop, repeat, when
 from wireloom.trace.reductions import dot_along, reduce
 
@@ -115,3 +116,25 @@ def test_a_very_long_series_of_operations_gives_numpys_bits(shape):
 
     x = np.random.default_rng(1).uniform(size=(9, *shape))
     np.testing.assert_array_equal(in_lanes_and_alone(series, x), np.moveaxis(series(x), 0, 1))
+
+
+def test_huge_constants_are_told_apart_by_one_element():
+    first = np.zeros(2**20)
+    second = first.copy()
+    second[1] = -0.0
+    keys = {identity(constant(array)) for array in (first, first.copy(), second)}
+    assert len(keys) == 2
+
+
+@pytest.mark.parametrize("width", [2, 4, 8])
+@pytest.mark.parametrize("shape", [(23,), (2, 67), (3, 70), (5, 9), (7, 11), (19, 18)])
+def test_sums_of_rows_keep_their_places_and_bits_at_any_register_width(monkeypatch, width, shape):
+    monkeypatch.setattr(jit, "register_width", lambda: width)
+    x = np.random.default_rng(0).normal(size=(11, *shape))
+
+    def function(x):
+        kept = x * x + 1
+        return layout.pack([dot_along(kept, x, -1), reduce("max", x, -1), kept])
+
+    expected = [np.hstack([((one**2 + 1) * one).sum(-1), one.max(-1), (one**2 + 1).ravel()]) for one in x]
+    np.testing.assert_allclose(in_lanes_and_alone(function, x), expected, rtol=1e-12, atol=1e-13)

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from wireloom.model.formula import Formula as Formula
     from wireloom.model.function_block import block as block
     from wireloom.model.schema import schema as schema
-    from wireloom.model.tables import TableFile as TableFile
+    from wireloom.model.table_file import TableFile as TableFile
     from wireloom.model.tables import read_table as read_table
     from wireloom.plugins import hookimpl as hookimpl
     from wireloom.run.checkpoints import resume as resume
@@ -95,7 +95,7 @@ _MODULE_OF = {
     "Formula": "model.formula",
     "block": "model.function_block",
     "schema": "model.schema",
-    "TableFile": "model.tables",
+    "TableFile": "model.table_file",
     "read_table": "model.tables",
     "hookimpl": "plugins",
     "Simulation": "run.live",

@@ -1,16 +1,19 @@
 """Finds the separator, the decimal mark and the header line of a CSV file, from its first lines."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from wireloom.errors import DiagramError
 
+UNDECODABLE = "backslashreplace"
+"""Bytes that are not UTF-8 stay distinct, and do no harm in a title or in a column that is not used."""
 _SAMPLE_LINES = 300
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE | re.ASCII)
 _LIKE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -40,9 +43,12 @@ class Layout:
     names: tuple[str, ...]
 
 
+def as_text(file: BinaryIO) -> TextIO:
+    return io.TextIOWrapper(file, "utf-8-sig", UNDECODABLE)
+
+
 def open_text(path: Path) -> TextIO:
-    # Bytes that are not UTF-8 stay distinct, and do no harm in a title or in a column that is not used.
-    return path.open(encoding="utf-8-sig", errors="backslashreplace")
+    return as_text(path.open("rb"))
 
 
 def rows_of(lines: Iterable[str], separator: str) -> Iterator[Row]:

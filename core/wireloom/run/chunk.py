@@ -18,8 +18,9 @@ from wireloom.trace.program import Variable
 
 SLICE = 0.05
 """About how many seconds one call of the kernel takes, which is how long Ctrl-C waits."""
-STREAMING_BUDGET = 2048
-"""Steps in one call when a constant is a mapped file, of which each step may bring more into memory."""
+STREAMING_SLICE, STREAMING_BUDGET = 0.002, 2**14
+"""The seconds and most steps of a call when a constant is a mapped file, of which each step may bring more into memory.
+Its pages take time to map, so a short call holds few."""
 
 
 class Chunk:
@@ -59,8 +60,9 @@ class Chunk:
         self.workspaces: Workspaces = {}
         self._raised: dict[tuple[int, int], BaseException] = {}
         self.interrupt: list[BaseException] = []
-        self._most = STREAMING_BUDGET if job.kernel.streams else 2**40
-        self._budget = min(2 + int(2e8 / (job.kernel.layout.work * memory.packs * math.sqrt(memory.lanes))), self._most)
+        self._slice, self._most = (STREAMING_SLICE, STREAMING_BUDGET) if job.kernel.streams else (SLICE, 2**40)
+        work = job.kernel.layout.work * memory.packs * math.sqrt(memory.lanes)
+        self._budget = min(2 + int(2e8 / work), self._most // 16)
         if job.build.signals.callbacks:
             self._budget = 2
             memory.call_back(self._dispatcher())
@@ -130,7 +132,7 @@ class Chunk:
                 if not held_up:
                     return
             elif started is not None:
-                growth = min(SLICE / (time.perf_counter() - started), 16)
+                growth = min(self._slice / (time.perf_counter() - started), 16)
                 self._budget = min(max(int(self._budget * growth), 2), self._most)
                 memory.share(loop.budget, self._budget)
             if between:

@@ -1,6 +1,5 @@
 """Many replicas, in chunks whose size does not depend on who runs them, merged in order."""
 
-import os
 import threading
 from collections import Counter
 from collections.abc import Generator, Iterator
@@ -18,7 +17,7 @@ from wireloom.run.outcome import make_result, summarize
 from wireloom.run.probing import probing_of
 from wireloom.run.progress import Progress
 from wireloom.run.result import Result
-from wireloom.run.threads import on_threads
+from wireloom.threads import on_threads, usable_cores
 
 LARGEST_CHUNK = 4096
 CHUNKS = 32
@@ -28,10 +27,6 @@ LEAST_WORK = 2**22
 """So many steps of one state's element take about 10 ms, beside which the Python around a chunk is small."""
 Span = tuple[int, int]
 """A chunk's first replica, and how many it has."""
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _may_differ(job: Job) -> bool:
@@ -96,9 +91,8 @@ def _chunks(job: Job, progress: Progress) -> Generator[Finished, None, None]:
             raise _CancelledError
         progress.running(chunk)
 
-    if threads == 1 or job.build.signals.callbacks or job.has_processes:
-        yield from (run_span(job, span, between) for span in spans)
-        return
+    if job.build.signals.callbacks or job.has_processes:
+        threads = 1
     yield from on_threads(lambda span: run_span(job, span, between), spans, threads, cancelled.set)
 
 

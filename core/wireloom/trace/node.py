@@ -90,13 +90,29 @@ def constant(value: Any) -> Node:
     return Node(CONSTANT, (), array if array.shape else array[()], array.shape, kind)
 
 
+class _Contents:
+    """The bits of a huge array. Its hash reads only a sample, and an array that meets itself is not read at all."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._bits = array.reshape(-1).view(f"u{array.itemsize}")
+        self._hash = hash(self._bits[:: array.size // 2**11 | 1].tobytes())
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Contents):
+            return False
+        return self._bits.ctypes.data == other._bits.ctypes.data or np.array_equal(self._bits, other._bits)
+
+
 def identity(node: Node) -> Any:
     """Return something hashable that only equal constants share. A mapped file is known by its address, unread."""
     if node.size < 2**12:
         return node.kind, node.shape, node.attr.tobytes()
     if mapping_of(node.attr) is not None:
         return node.kind, node.shape, node.attr.__array_interface__["data"][0]
-    return node.kind, node.shape, hashlib.sha256(node.attr).digest()
+    return node.kind, node.shape, hashlib.sha256(node.attr).digest() if node.size < 2**20 else _Contents(node.attr)
 
 
 def mapping_of(array: Any) -> mmap.mmap | None:

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from wireloom.run.threads import on_threads
+from wireloom.threads import on_threads
 
 
 @pytest.mark.parametrize("threads", [2, 5])

@@ -1,5 +1,6 @@
 """Runs tasks ahead of their consumer, on an executor or on threads, and gives their results in order."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,8 +10,12 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def in_order(submit: Callable[[Any], Any], tasks: Iterable[Any], ahead: int) -> Generator[Any, None, None]:
-    """Yield the futures of some tasks. Only a few are ahead at any time, so memory does not grow with the replicas."""
+    """Yield the futures of some tasks. Only a few are ahead at any time, so memory does not grow with the tasks."""
     pending: deque[Any] = deque()
     try:
         for task in tasks:
@@ -27,13 +32,16 @@ def in_order(submit: Callable[[Any], Any], tasks: Iterable[Any], ahead: int) -> 
 
 
 def on_threads(
-    run: Callable[[Any], T], tasks: Iterable[Any], threads: int, stop: Callable[[], None]
+    run: Callable[[Any], T], tasks: Iterable[Any], threads: int, stop: Callable[[], None] = lambda: None
 ) -> Generator[T, None, None]:
     """Yield the results of some tasks. `stop` must make those that still run return soon.
 
     The calling thread is one of the threads. If it only waited, each result would wake it, to take a core and the GIL
     from the others.
     """
+    if threads == 1:
+        yield from map(run, tasks)
+        return
     unclaimed: deque[tuple[Future[T], Any]] = deque()
 
     def work() -> bool:
