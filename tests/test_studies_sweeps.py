@@ -1,4 +1,5 @@
-from concurrent.futures import ThreadPoolExecutor
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from study_diagrams import diagram
 
 import wireloom as wl
+from wireloom.codegen import jit
 from wireloom_blocks import EnsembleStatistics
 
 NOISY = """
@@ -32,6 +34,51 @@ def test_each_point_is_the_run_with_its_values(replicas):
         assert_allclose(point["spread.var"], alone["spread.var"], rtol=1e-12)
         assert_allclose(point.final["spread.mean"], alone.final["spread.mean"], atol=1e-14)
         assert_array_equal(point.events["zero"][-1:], alone.events["zero"][-1:])
+
+
+IN_STEP = """
+w = { type = "WhiteNoise", shape = [%d] }
+u = { type = "UniformNoise", period = 0.2 }
+x = { type = "Integrator", initial = "a", inputs = ["sum(w) + u - k*x + sqrt(k + a*a)"] }
+spread = { type = "EnsembleStatistics", inputs = ["x"] }
+tally = { type = "Histogram", low = -2, high = 2, bins = 4, inputs = ["x"] }
+"""
+
+
+@pytest.mark.parametrize(
+    ("points", "replicas", "elements", "width"),
+    [(4, 2, 1, 4), (6, 37, 3, 4), (12, 301, 1, 8), (21, 5, 20, 4), (63, 3, 150, 4), (8, 9, 150, 2), (2, 1001, 1, 2)],
+)
+def test_points_that_share_their_draws_are_still_the_runs_with_their_values(
+    monkeypatch, points, replicas, elements, width
+):
+    monkeypatch.setattr(jit, "register_width", lambda: width)
+    d, values = diagram(IN_STEP % elements, PARAMETERS), np.linspace(1, 3, points)
+    model = d.compile(replicas=replicas, **RUN)
+    result = wl.sweep(model, {"k": values})
+    for i in range(points):
+        alone, point = model.run(parameters={"k": values[i]}), result.point(i)
+        assert_array_equal(point["x"], alone["x"])
+        assert_array_equal(point.final["x"], alone.final["x"])
+        assert_array_equal(point.parameters["a"], alone.parameters["a"])
+        assert_array_equal(point["tally.counts"], alone["tally.counts"])
+        assert_allclose(point["spread.var"], alone["spread.var"], rtol=1e-12)
+    assert result.parameters["k"].tolist() == np.repeat(values[:, None], replicas, 1).tolist()
+    assert result.stats["steps"] == 10 * points * replicas
+
+
+def test_points_that_share_their_draws_fail_apart_here_and_in_other_processes():
+    d, grid = diagram(IN_STEP % 1, PARAMETERS), {"k": [1, 2, 3, 4, 5, -1, 6, 7]}
+    alone = d.run(replicas=50, parameters={"k": -1}, on_failure="drop", **RUN)
+    assert 0 < alone.failed.sum() < 50
+    with pytest.raises(wl.SimulationError, match=f"in replica {alone.failed.argmax()} with k = -1") as error:
+        wl.sweep(d, grid, replicas=50, **RUN)
+    assert_array_equal(error.value.result["x"][1], d.run(replicas=50, parameters={"k": 2}, **RUN)["x"])
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        result = wl.sweep(d, grid, replicas=50, on_failure="drop", executor=pool, **RUN)
+    assert result.failed.sum() == alone.failed.sum() and (result.failed[5] == alone.failed).all()
+    assert_allclose(result["spread.mean"][5], alone["spread.mean"], atol=1e-14)
+    assert_allclose(result["spread.mean"][4], result["x"][4].mean(axis=0), atol=1e-14)
 
 
 def test_executors_and_replays_give_the_same_bits():

@@ -27,7 +27,8 @@ class EnsembleStatistics(wl.Probe):
         sums = {"count": count, "origin": np.zeros(count.shape), "shift": u.sum(axis=-1) / max(u.shape[-1], 1)}
         squares = raw - count * sums["shift"] ** 2
         # That lost more than two digits where the mean is far from 0. There, one of the values serves as the origin.
-        if (far := ~(squares > raw / 100)).any():
+        if not (near := squares > raw / 100).all():
+            far = ~near if near.any() else slice(None)
             own, differences = moments.centred(u[far])
             sums["origin"][far], sums["shift"][far] = own["origin"], own["shift"]
             squares[far] = np.vecdot(differences, differences) - own["count"] * own["shift"] ** 2

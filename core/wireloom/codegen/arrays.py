@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from wireloom.codegen.instructions import Instructions
 from wireloom.codegen.llvm_text import Buffer, Function, Index, Value, index_of, literal
 from wireloom.codegen.lowering import JOIN
 from wireloom.codegen.plan import Pass, Plan
+from wireloom.trace.elementwise import ALIKE
 from wireloom.trace.layout import CONCATENATE, TAKE, VIEW, dense_strides, view_positions
 from wireloom.trace.node import CONSTANT, Node, Shape
 from wireloom.trace.program import Variable
@@ -53,8 +54,8 @@ class Arrays:
         self._held: dict[Node, tuple[Buffer, int]] = {}
         self._free: dict[tuple[str, int], list[int]] = defaultdict(list)
 
-    def lanes_of(self, value: object) -> int:
-        return self.lanes if value in self.plan.varying else 1
+    def lanes_of(self, value: Any) -> int:
+        return self.plan.narrow.get(value, self.lanes) if value in self.plan.varying else 1
 
     def scratch(self, value: Node | Variable, carried: bool) -> Buffer:
         """Reserve memory for a node until it expires, or for a variable for good."""
@@ -148,6 +149,9 @@ class Arrays:
             return [values[at] for at in np.ravel(view_positions(node))] if node.shape else [values[node.attr[1]]]
         if node.op is CONCATENATE:
             return [value for piece in node.args for value in self.elements(piece)]
+        if node.op is ALIKE and node in self.plan.narrow:
+            firsts = range(0, self.lanes, self.lanes // self.plan.narrow[node])
+            return [f.shuffle(value, value, firsts) for value in self.elements(node.args[0])]
         if node.op is TAKE:
             table, index = node.args
             if index.op is CONSTANT and not self.plan.is_large(table):

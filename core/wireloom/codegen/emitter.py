@@ -47,6 +47,8 @@ class Layout:
     exchange_words: int
     work: int
     """Roughly how many operations all statements take, once each."""
+    shares_work: bool
+    """The kernel relies on a promise that neighbouring lanes are `alike`."""
 
 
 def emit(
@@ -110,6 +112,7 @@ class _Emitter:
             scratch["%scratch"] + packs * scratch["carried"],
             self.exchange_words,
             sum(_work(node) for node in self.plan.live),
+            bool(self.plan.narrow),
         )
         return "\n".join([entry, body, self.instructions.text()]), layout
 

@@ -1,12 +1,13 @@
 """Which values differ between lanes, and how packs of lanes that keep in step share the rest."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from wireloom.codegen.lowering import Compute
 from wireloom.trace import program as p
-from wireloom.trace.elementwise import APART
+from wireloom.trace.elementwise import ALIKE, APART
 from wireloom.trace.node import Node
 
 
@@ -45,6 +46,17 @@ class Lanes:
         while lanes > 1 and known != len(self.varying):
             known = len(self.varying)
             self._spread(statements, 0, {})
+        self.narrow: dict[Node, int] = {}
+        """The varying nodes in which neighbouring lanes agree, and how many different values each has in a pack."""
+        for one in (one for statement in statements for one in within(statement)) if self.in_step else ():
+            if isinstance(one, Compute) and one.node in self.varying:
+                self._narrow(one.node, lanes)
+
+    def _narrow(self, node: Node, lanes: int) -> None:
+        if node.op is ALIKE:
+            self.narrow[node] = lanes // math.gcd(lanes, node.attr)
+        elif self.narrow and (widths := [self.narrow.get(arg, lanes) for arg in node.args if arg in self.varying]):
+            self.narrow |= {node: max(widths)} if max(widths) < lanes else {}
 
     def _spread(self, statements: list[Any], masks: int, declared: dict[p.Variable, int]) -> None:
         """Mark what differs between lanes, under `masks` conditions that do."""

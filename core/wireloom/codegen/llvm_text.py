@@ -96,7 +96,9 @@ class Function:
     def widen(self, value: Value, width: int) -> Value:
         if value.width == width:
             return value
-        assert value.width == 1, "vectors of two widths meet"
+        if value.width > 1:
+            assert width % value.width == 0, "vectors of two widths meet"
+            return self.shuffle(value, value, [at * value.width // width for at in range(width)])
         if value.text.startswith("0x") and int(value.text, 16) and width % self.register_width == 0:
             return self._spread_literal(value, width)
         if value.text[0] != "%":
@@ -156,8 +158,8 @@ class Function:
 
     def select(self, truth: Value, a: Value, b: Value) -> Value:
         _, a, b = self.alike(truth if truth.width > 1 else a, a, b)
-        if a.width & (a.width - 1):
-            # Given one bit for a vector of an odd length, LLVM would choose element by element.
+        # Given one bit for a vector of an odd length, LLVM would choose element by element.
+        if truth.width > 1 or a.width & (a.width - 1):
             truth = self.widen(truth, a.width)
         return self.emit(f"select {self.bit(truth)}, {a}, {b}", a.kind, a.width)
 

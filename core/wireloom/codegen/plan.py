@@ -52,7 +52,7 @@ class Plan:
     def __init__(self, statements: list[Any], width: int) -> None:
         lanes = Lanes(statements, width)
         self._small = _largest_in_registers(statements, width)
-        self.varying, self.masked = lanes.varying, lanes.masked
+        self.varying, self.masked, self.narrow = lanes.varying, lanes.masked, lanes.narrow
         words = width * sum(value.size for value in self.varying if isinstance(value, p.Variable))
         self.packs = max(min(CACHED_WORDS // (words + 1), 32), 1) if lanes.in_step else 1
         """How many packs share one run of the statements."""

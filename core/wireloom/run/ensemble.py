@@ -45,18 +45,27 @@ def chunk_size(job: Job) -> int:
         elements = job.loop.system.state.size + len(job.build.blocks)
         # A power of two keeps every thread busy to the end.
         chunks = min(chunks, 2 ** max(int(replicas * steps * elements / LEAST_WORK).bit_length() - 2, 2))
-    packs = min(-(-replicas // (int(chunks) * layout.lanes)), CHUNK_WORDS // (layout.state_words + 1))
     largest = LARGEST_CHUNK if job.loop.table.size else 2 * LARGEST_CHUNK
-    return max(min(packs, largest // layout.lanes), 1) * layout.lanes
+    fitting = CHUNK_WORDS // (layout.state_words + 1) * layout.lanes
+    return _rounded_up(job, min(-(-replicas // int(chunks)), largest, max(fitting, 1)))
+
+
+def _rounded_up(job: Job, count: int) -> int:
+    grain = max(job.kernel.layout.lanes, job.neighbours)
+    return -(-count // grain) * grain
 
 
 def spans_of(job: Job, size: int, threads: int) -> Iterator[Span]:
-    """Yield the chunks. Where replicas set their own pace, the last ones shrink, so that the threads end together."""
-    replicas, lanes, first = job.replicas or 1, job.kernel.layout.lanes, 0
+    """Yield the chunks. Where replicas set their own pace, the last ones shrink, so that the threads end together.
+
+    Of many chunks the first is half as large. Threads that kept in step would all want the GIL at the same times.
+    """
+    replicas, first = job.replicas or 1, 0
     shrinks = threads > 1 and _may_differ(job) and job.kernel.layout.slots[job.loop.t][1] > 1
     while left := replicas - first:
         share = max(left // (2 * threads), size // 8, 1) if shrinks else size
-        count = min(-(-share // lanes) * lanes, size, left)
+        share = share if first or replicas < 6 * size else -(-share // 2)
+        count = min(_rounded_up(job, share), size, left)
         yield first, count
         first += count
 

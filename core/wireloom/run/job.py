@@ -77,6 +77,8 @@ _last_plans: WeakKeyDictionary[Build, tuple[Any, _Plan]] = WeakKeyDictionary()
 class Job:
     probing: Any = None
     """A study's own way to gather probes."""
+    neighbours = 1
+    """How many replicas in a row share their draws, and so must not be parted."""
     recipe: "Callable[[], Job] | None" = None
     """How a worker makes this job, if building its flat diagram again is not enough."""
 

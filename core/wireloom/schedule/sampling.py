@@ -11,6 +11,7 @@ from wireloom.schedule.storage import Fault, Store
 from wireloom.schedule.tasks import Task
 from wireloom.solvers.failures import not_finite
 from wireloom.solvers.system import Noise, Part, Sampled
+from wireloom.trace.elementwise import alike
 from wireloom.trace.layout import reshape
 from wireloom.trace.node import Node, Substitution, symbol
 
@@ -50,14 +51,14 @@ def samples(homes: Housing, tasks: list[Task]) -> Part:
 def noises_of(homes: Housing, timing: Timing) -> list[Noise]:
     tasks = [task for task in homes.tasks.all if task.draws and task.role not in ("initial", "reset")]
     draws = {draw.symbol: draw for task in tasks if homes.clock_of(task) == timing for draw in task.draws}
-    noises = []
+    noises, replica = [], alike(homes.signals.replica, homes.signals.neighbours)
     for distribution, pair in PAIRS.items():
         for store in homes.stores.add(node for node, draw in draws.items() if draw.distribution == distribution):
             (members,), shape, number = store.packing.families, store.variable.shape, symbol((), "i")
             streams = np.array([draws[member].stream for member in members])
             elements = np.arange(members[0].size).reshape(members[0].shape)
             keys, elements = (streams, elements[..., None]) if len(members) > 1 else (streams[0], elements)
-            values = pair(homes.seed ^ keys, number, homes.signals.replica, elements)
+            values = pair(homes.seed ^ keys, number, replica, elements)
             part = Part(homes.stores.resolve(reshape(value, shape) for value in values))
             spare = homes.stores.add_vector([symbol(member.shape) for member in members], flat=False)
             for member, twin in zip(members, spare.packing.places, strict=True):

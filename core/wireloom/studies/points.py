@@ -1,9 +1,12 @@
-"""One ensemble that holds the same replicas at each point of a grid. The replicas of a point are neighbours."""
+"""One ensemble that holds the same replicas at each point of a grid.
+
+The runs go by group of points, then by replica, then by point in the group. The points of a group thus lie in
+neighbouring lanes, and share each draw. Where they cannot, a group is one point.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,15 +16,19 @@ from wireloom.model.parameters import Distribution
 from wireloom.model.settings import Settings
 from wireloom.run.build import Build
 from wireloom.run.ensemble import run_ensemble
-from wireloom.run.job import MAX_REPLICAS, Job, replica_count
-from wireloom.run.outcome import Summaries, summarize
-from wireloom.run.probing import Probing, in_sequence
+from wireloom.run.job import Job, replica_count
 from wireloom.run.progress import Progress
 from wireloom.run.result import Result
 from wireloom.schedule.draws import stream_key
 from wireloom.schedule.signals import Signals
 from wireloom.schedule.tasks import Tasks
 from wireloom.schedule.trees import mapped
+from wireloom.studies.point_probes import ByPoint
+
+MOST_SPARE = 0.05
+"""The last group is filled with copies of the last point, which may add this share to the work."""
+MOST_RUNS = 4 * 10**9
+"""With the spare ones, this is just below the most replicas of an ensemble."""
 
 
 def point_replicas(
@@ -32,13 +39,34 @@ def point_replicas(
     return whole, whole if settings.replica is None else None
 
 
-class OneStreamBuild(Build):
-    """For points of one replica each. They all draw the same noise, so the lanes can share each draw."""
+class _Sharing(Build):
+    """A build whose lanes share draws. Each way is a type, since a worker builds again from the type alone."""
+
+    one_stream, neighbours = False, 1
 
     def trace(self, tasks: Tasks, settings: Settings) -> Signals:
         signals = super().trace(tasks, settings)
-        signals.one_stream = True
+        signals.one_stream, signals.neighbours = self.one_stream, self.neighbours
         return signals
+
+
+class _OneStream(_Sharing):
+    one_stream = True
+
+
+class _InPairs(_Sharing):
+    neighbours = 2
+
+
+class _InFours(_Sharing):
+    neighbours = 4
+
+
+def sharing_build(points: int, each: int | None) -> type[Build]:
+    """Return the build that draws least, for so many points of so many replicas, which all draw the same noise."""
+    if each in (None, 1):
+        return _OneStream
+    return next((kind for kind in (_InFours, _InPairs) if -points % kind.neighbours <= MOST_SPARE * points), Build)
 
 
 class PointsJob(Job):
@@ -50,30 +78,35 @@ class PointsJob(Job):
         self.whole, self.own_replicas = point_replicas(settings, parameters, axes)
         self.each, self.first = self.own_replicas or 1, settings.replica or 0
         self.axes, self.shape = dict(axes), tuple(map(len, axes.values()))
-        count = math.prod(self.shape) * self.each
-        if count >= MAX_REPLICAS:
-            raise DiagramError(
-                f"The sweep has {count:,} runs, but the limit is {MAX_REPLICAS - 1:,}. Use fewer values."
-            )
+        self.points = math.prod(self.shape)
+        count = self.points * self.each
+        if count > MOST_RUNS:
+            raise DiagramError(f"The sweep has {count:,} runs, but the limit is {MOST_RUNS:,}. Use fewer values.")
         super().__init__(build, settings.updated(replica=None), parameters, count)
-        self.probing = _ByPoint() if axes else None
+        self.neighbours = build.signals.neighbours if self.kernel.layout.shares_work else 1
+        self.groups = -(-self.points // self.neighbours)
+        self.replicas = self.groups * self.neighbours * self.each
+        self.attach(build)
+        self.probing = ByPoint(self.each, self.neighbours) if axes else None
 
     def streams(self, replicas: np.ndarray) -> np.ndarray:
-        return self.first + replicas % self.each
+        return self.first + replicas // self.neighbours % self.each
 
     def drawn(self, name: str, first: int, count: int) -> np.ndarray:
-        value, numbers = self.parameters[name], np.arange(first, first + count)
+        value, numbers, group = self.parameters[name], np.arange(first, first + count), self.neighbours
         if name in self.axes:
-            inner = math.prod(self.shape[list(self.axes).index(name) + 1 :]) * self.each
-            return self.axes[name][numbers // inner % len(self.axes[name])]
+            points = np.minimum(numbers // (self.each * group) * group + numbers % group, self.points - 1)
+            inner = math.prod(self.shape[list(self.axes).index(name) + 1 :])
+            return self.axes[name][points // inner % len(self.axes[name])]
         if not isinstance(value, Distribution):
             return super().drawn(name, first, count)
-        key, start, whole = stream_key(self.seed, name), first % self.each, self.whole or 1
-        head = value.draw(key, self.first + start, min(count, self.each - start), whole)
-        if len(head) == count:
-            return head
-        cycle = value.draw(key, self.first, min(count - len(head), self.each), whole)
-        return np.concatenate([head, cycle[numbers[len(head) :] % self.each]])
+        # Each replica is drawn once: from the first run's to the end, and then from 0 on.
+        key, start, whole = stream_key(self.seed, name), first // group % self.each, self.whole or 1
+        turns = numbers // group - first // group
+        needed = min(int(turns[-1]) + 1, self.each)
+        spans = (start, min(needed, self.each - start)), (0, needed - (self.each - start))
+        draws = [value.draw(key, self.first + low, length, whole) for low, length in spans if length > 0]
+        return np.concatenate(draws)[turns % self.each]
 
     def run(self) -> Result:
         """Run all points, and give the result an axis for each parameter."""
@@ -87,7 +120,7 @@ class PointsJob(Job):
             raise
 
     def _locate(self, error: SimulationError, number: int) -> None:
-        error.replica = None if self.whole is None and not self.first else self.first + number % self.each
+        error.replica = None if self.whole is None and not self.first else int(self.streams(np.array(number)))
         values = ", ".join(f"{name} = {self.drawn(name, number, 1)[0]}" for name in self.axes)
         where = f" in replica {error.replica}" * (error.replica is not None) + f" with {values}" * bool(values)
         error.args = (str(error).replace(f" in replica {number}", where, 1),)
@@ -96,16 +129,22 @@ class PointsJob(Job):
         """A run that was cut short has NaN, or None, for what it did not reach."""
         leading = self.shape + ((self.each,) if self.own_replicas else ())
 
-        def spread(values: Any, shape: tuple[int, ...] = leading) -> Any:
-            if missing := math.prod(shape) - len(values):
-                blank = {"f": np.nan, "b": False}.get(values.dtype.kind)
-                values = np.concatenate([values, np.full((missing, *values.shape[1:]), blank)])
-            return values.reshape(shape + values.shape[1:])[()]
+        def padded(values: Any, length: int) -> Any:
+            blank = {"f": np.nan, "b": False}.get(values.dtype.kind)
+            missing = np.full((max(length - len(values), 0), *values.shape[1:]), blank)
+            return np.concatenate([values, missing]) if len(missing) else values[:length]
+
+        def spread(values: Any) -> Any:
+            groups, rest = (self.groups, self.each, self.neighbours), values.shape[1:]
+            by_point = padded(values, math.prod(groups)).reshape(groups + rest).swapaxes(1, 2)
+            by_point = by_point.reshape(self.groups * self.neighbours, self.each, *rest)
+            return by_point[: self.points].reshape(leading + rest)[()]
 
         def signal(name: str) -> Any:
             if not result.is_report(name):
                 return spread(result[name])
-            return spread(result[name].reshape(len(result.t), -1, *result[name].shape[1:]).swapaxes(0, 1), self.shape)
+            values = padded(result[name], self.points * len(result.t))
+            return values.reshape(*self.shape, len(result.t), *values.shape[1:])
 
         def final(name: str) -> Any:
             if result.is_report(name):
@@ -130,53 +169,7 @@ class PointsJob(Job):
             varied=result.varied if leading else frozenset(),
             replicas=self.own_replicas,
             axes=self.axes,
+            # Lanes that share draws keep in step, so the spare points took as many steps as any.
+            stats={name: n * self.points // (self.groups * self.neighbours) for name, n in result.stats.items()},
             **{name: None if values is None else spread(values) for name, values in ends.items()},
         )
-
-
-def _each_array(change: Any, *summaries: Summaries) -> Summaries:
-    return mapped(change, *summaries)
-
-
-class _ByPoint(Probing):
-    """A probe treats each time by itself, so many points can pass for many times, in one call.
-
-    A chunk's summaries are (time, point, ...). Only its first and last point can be shared with other chunks.
-    """
-
-    def summaries(self, job: Job, table: np.ndarray, lasts: np.ndarray, first: int) -> list[Summaries]:
-        assert isinstance(job, PointsJob)
-        if not job.build.assembly.probe_inputs:
-            return []
-        (rows, width, count), each = table.shape, job.each
-        head = min(-first % each, count)
-        # A point with a failure goes the ordinary way, by itself.
-        failed = (np.flatnonzero(lasts < rows) + first) // each * each - first
-        edges = np.unique(np.clip([0, head, count - (count - head) % each, count, *failed, *(failed + each)], 0, count))
-        parts = []
-        for low, high in pairwise(edges):
-            points = max((high - low) // each, 1)
-            if points == 1:
-                part = in_sequence(super().summaries(job, table[..., low:high], lasts[low:high], first))
-            else:
-                folded = table[..., low:high].reshape(rows, width, points, each).swapaxes(1, 2)
-                part = summarize(job, folded.reshape(rows * points, width, each))
-            parts.append(_each_array(lambda array, n=points: array.reshape(rows, n, *array.shape[1:]), part))
-        return [_each_array(lambda *arrays: np.concatenate(arrays, axis=1), *parts) if parts[1:] else parts[0]]
-
-    def merged(self, job: Job, total: Any, new: Summaries, first: int) -> Any:
-        assert isinstance(job, PointsJob)
-        if new and first % job.each:
-            ends = _each_array(lambda array: array[:, -1], total[-1]), _each_array(lambda array: array[:, 0], new)
-            shared = super().merged(job, *ends, first)
-            total[-1] = _each_array(lambda array: array[:, :-1].copy(), total[-1])
-            new = _each_array(lambda one, array: np.concatenate([one[:, None], array[:, 1:]], axis=1), shared, new)
-            if not any(array.size for summary in total[-1].values() for array in summary.values()):
-                total.pop()
-        return [*total, new] if new else total
-
-    def total(self, job: Job, total: Any) -> Summaries:
-        def joined(*arrays: np.ndarray) -> np.ndarray:
-            return np.concatenate(arrays, axis=1).reshape(-1, *arrays[0].shape[2:])
-
-        return _each_array(joined, *total)

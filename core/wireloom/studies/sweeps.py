@@ -1,5 +1,6 @@
 """Every combination of some parameters, as lanes of one ensemble."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from wireloom.run.build import Build
 from wireloom.run.named import Named
 from wireloom.run.result import Result
 from wireloom.schedule.flatten import Flat, Source
-from wireloom.studies.points import OneStreamBuild, PointsJob, point_replicas
+from wireloom.studies.points import PointsJob, point_replicas, sharing_build
 from wireloom.studies.preparation import Study, Subject
 
 
@@ -38,7 +39,7 @@ def sweep(diagram: Subject, values: Mapping[str, Any], **settings: Any) -> Resul
     _refuse_swept_probes(study.flat, axes)
     in_lanes = not (study.flat.has_processes or study.settings.setup)
     _, each = point_replicas(study.settings, study.flat.parameters, axes)
-    build = study.build(OneStreamBuild if in_lanes and each in (None, 1) else Build, in_lanes)
+    build = study.build(sharing_build(math.prod(map(len, axes.values())), each) if in_lanes else Build, in_lanes)
     result = PointsJob(build, study.to_the_end(build), study.flat.parameters, axes).run()
     # A field is listed under its own name, not under that of the parameter which stood in for it.
     fields = {stand_in: name for name, stand_in in stand_ins.items()}
