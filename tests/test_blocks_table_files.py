@@ -154,7 +154,7 @@ CELLS = st.sampled_from(["a", "b c", "1", "x,y", 'say "hi"', "two\nlines", "\u00
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(
     st.lists(st.tuples(st.integers(-9, 9), CELLS, st.sampled_from(["", "note"])), min_size=1, max_size=8),
-    st.lists(st.sampled_from(["", "", "", ",", ",,,", "\n", "\n,,", "\n \n"]), min_size=8, max_size=8),
+    st.lists(st.sampled_from(["", "", "", ",", ",,,", "\n", "\n,,", "\n,,,,,", "\n \n"]), min_size=8, max_size=8),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.integers(1, 60),
 )
@@ -177,6 +177,13 @@ def test_a_faulty_row_of_numbers_is_found_at_any_place_in_a_piece(table, monkeyp
     monkeypatch.setattr(csv_pieces, "_BYTES_IN_A_PIECE", size)
     with pytest.raises(wl.DiagramError, match="line 6"):
         table("a,b\n" + "1,2\n" * 4 + f"{row}\n" + "1,2\n" * 4).numbers()
+
+
+@pytest.mark.parametrize("size", [1, 9, 1000])
+def test_a_quote_that_is_not_closed_never_swallows_rows(table, monkeypatch, size):
+    monkeypatch.setattr(csv_pieces, "_BYTES_IN_A_PIECE", size)
+    with pytest.raises(wl.DiagramError, match=r"quotation mark before .*open.* is not closed"):
+        table('n,note\n1,a\n2,"open\n3,b\n4,c\n').numbers(["n"])
 
 
 def test_bytes_that_are_not_utf_8_keep_labels_apart(table):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from wireloom.errors import DiagramError
+from wireloom.errors import DiagramError, quoted
 from wireloom.model.csv_layout import UNDECODABLE, as_text, find_layout, is_number, open_text, rows_of
 from wireloom.model.csv_pieces import pieces
 from wireloom.model.table_file import Chunk, TableFile, chunk_of
@@ -75,7 +75,9 @@ class CsvFile(TableFile):
     def _tidied(self, piece: bytes, numbers: list[int], labels: list[int]) -> Chunk:
         """Return the rows of a piece that has passed the audit, despite its empty rows or cells."""
         width, text = len(self.columns), io.StringIO()
-        rows = (cells[:width] for cells in self._rows(piece))
+        *rows, end = (cells[:width] for cells in self._rows(piece + b"\nend"))
+        if end != ["end"]:
+            raise ValueError(f"the quotation mark before {quoted(end[-1][:20])} is not closed. Close it, or remove it.")
         csv.writer(text, delimiter=self.layout.separator).writerows(rows)
         return _chunk_of_cells(self._frame(text.getvalue().encode(), numbers, labels, range(width)), numbers, labels)
 
