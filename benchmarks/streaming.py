@@ -1,6 +1,8 @@
-"""One pass of LMS over a large CSV file, compiling included, against the time that pandas needs to parse it.
+"""One pass of the delta rule over a large CSV file, compiling included, against the time that pandas needs to parse it.
 
-python benchmarks/streaming.py [THOUSANDS_OF_ROWS]
+python benchmarks/streaming.py [MEGABYTES]
+
+pandas reads the file whole, on all cores, and in chunks, as it must if the file is larger than memory.
 """
 
 import gc
@@ -8,6 +10,8 @@ import resource
 import sys
 import tempfile
 import timeit
+from collections import deque
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,29 +21,41 @@ import wireloom as wl
 from wireloom_blocks import DeltaRule, Layer, Patterns
 
 TARGET = 1.5
-TRUTH = np.linspace(-1, 1, 16)
 
 
-def write(path, thousands):
-    x = np.random.default_rng(0).normal(size=(1000, len(TRUTH))).round(6)
-    frame = pd.DataFrame(x).add_prefix("x").assign(y=(x @ TRUTH).round(6))
+def tables():
+    """Yield a name, 1,000 rows, and a rate at which they can be learned."""
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(1000, 16)).round(6)).add_prefix("x")
+    yield "17 real numbers", x.assign(y=(x @ np.linspace(-1, 1, 16)).round(6)), 0.01
+    yield "16 real numbers and a class", x.assign(y=np.where(x["x0"] > 0, "above", "below")), 0.001
+    x = pd.DataFrame(rng.integers(256, size=(1000, 784)) * (rng.random((1000, 784)) < 0.2)).add_prefix("x")
+    yield "784 small integers and a class", x.assign(y=np.where(x["x0"] > 0, "lit", "dark")), 1e-7
+
+
+def write(path, frame, megabytes):
     header, rows = frame.to_csv(index=False).split("\n", 1)
     with path.open("w") as file:
         file.write(header + "\n")
-        file.writelines([rows] * thousands)
+        file.writelines([rows] * max(round(megabytes * 1e6 / len(rows)), 1))
 
 
-def learn(path):
+def learn(path, frame, rate):
+    """Train, and check that the layer explains most of the targets' variance."""
+    has_classes = frame["y"].dtype != float
+    targets = pd.get_dummies(frame["y"]).to_numpy(float) if has_classes else frame[["y"]].to_numpy()
     d = wl.Diagram()
-    d.add("p", Patterns(file=path, target="y"))
-    d.add("n", Layer(size=1), inputs=["p.x"])
-    d.add("r", DeltaRule(trains="n", rate=0.01), inputs=["p.x", "n", "p.target"])
-    np.testing.assert_allclose(d.run(epochs=1, record=[]).final["n.weights"][0], TRUTH, atol=1e-5)
+    d.add("p", Patterns(file=path, target="y", one_hot=has_classes))
+    d.add("n", Layer(size=targets.shape[1], weights=0), inputs=["p.x"])
+    d.add("r", DeltaRule(trains="n", rate=rate), inputs=["p.x", "n", "p.target"])
+    final = d.run(epochs=1, record=[]).final
+    outputs = frame.drop(columns="y").to_numpy() @ final["n.weights"].T + final["n.bias"]
+    assert np.var(outputs - targets) < np.var(targets) / 2
 
 
 def timed(function, path):
-    """Return the best of seven times. Touching the file makes Wireloom parse it again."""
-    return min(timeit.repeat(lambda: function(path), setup=lambda: (gc.collect(), path.touch()), number=1, repeat=7))
+    """Return the best of five times. Touching the file makes Wireloom parse it again."""
+    return min(timeit.repeat(lambda: function(path), setup=lambda: (gc.collect(), path.touch()), number=1, repeat=5))
 
 
 def peak():
@@ -50,11 +66,16 @@ def peak():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.csv")
-        write(path, 5)
-        learn(path)
-        before = peak()
-        write(path, int(sys.argv[1]) if sys.argv[1:] else 2000)
-        ours = timed(learn, path)
-        print(f"{path.stat().st_size / 1e6:.0f} MB: Wireloom {ours:.2f} s, peak memory up {peak() - before:.0f} MB")
-        theirs = timed(pd.read_csv, path)
-        print(f"pandas {theirs:.2f} s; time ratio {ours / theirs:.2f} (target: at most {TARGET})")
+        for number, (name, frame, rate) in enumerate(tables()):
+            write(path, frame, 10)
+            learn(path, frame, rate)
+            before = peak()
+            write(path, frame, float(sys.argv[1]) if sys.argv[1:] else 320)
+            ours = timed(partial(learn, frame=frame, rate=rate), path)
+            memory = "" if number else f", peak memory up {peak() - before:.0f} MB"
+            whole = timed(pd.read_csv, path)
+            chunked = timed(
+                lambda path, rows=2**20 // frame.shape[1]: deque(pd.read_csv(path, chunksize=rows), 0), path
+            )
+            print(f"{name}, {path.stat().st_size / 1e6:.0f} MB: Wireloom {ours:.2f} s{memory}")
+            print(f"  {ours / whole:.2f} times pandas whole, {ours / chunked:.2f} in chunks (target: at most {TARGET})")

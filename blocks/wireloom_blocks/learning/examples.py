@@ -16,7 +16,7 @@ Label = str | float
 
 IN_MEMORY_UP_TO = 2**25
 """The bytes of parsed numbers beyond which they go to a temporary file."""
-_WRITE = 2**16
+_WRITE = 2**18
 
 
 class Examples:
@@ -38,20 +38,22 @@ _spooled: WeakValueDictionary[object, Examples] = WeakValueDictionary()
 class _Spool:
     """Collects rows, first in memory and then in a file without a name, which goes when its mapping does."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, on_disk: bool) -> None:
         self._width, self._rows = width, 0
-        self._file: IO[bytes] = io.BytesIO()
+        self._file: IO[bytes] = tempfile.TemporaryFile() if on_disk else io.BytesIO()  # noqa: SIM115
 
     def add(self, rows: np.ndarray) -> None:
         if isinstance(self._file, io.BytesIO) and self._file.tell() > IN_MEMORY_UP_TO:
             so_far, self._file = self._file, tempfile.TemporaryFile()  # noqa: SIM115
-            self._write(so_far.getbuffer())
-        self._write(np.ascontiguousarray(rows, np.float64).data.cast("B"))
+            self._write(np.frombuffer(so_far.getbuffer()).reshape(self._rows, self._width))
+        self._write(rows)
         self._rows += len(rows)
 
-    def _write(self, data: memoryview) -> None:
+    def _write(self, rows: np.ndarray) -> None:
         # Linux caches a file in pieces as large as the writes were, and maps a whole piece for each row that is read.
-        self._file.writelines(data[start : start + _WRITE] for start in range(0, len(data), _WRITE))
+        step = max(_WRITE // (8 * self._width), 1)
+        for start in range(0, len(rows), step):
+            self._file.write(np.ascontiguousarray(rows[start : start + step], np.float64).data)
 
     def array(self) -> np.ndarray:
         if isinstance(self._file, io.BytesIO):
@@ -95,7 +97,9 @@ def read_examples(path: Path, columns: Sequence[Column] | None, target: Sequence
     if not inputs:
         raise ValueError(f"{path} has no column besides the target. Name the 'columns' that make x.")
     codes: dict[Label, int] = {}
-    with _Spool(len(inputs)) as x, _Spool(len(wanted)) as targets:
+    # The numbers of so large a file would very likely outgrow memory, and be written twice.
+    on_disk = status.st_size > 4 * IN_MEMORY_UP_TO
+    with _Spool(len(inputs), on_disk) as x, _Spool(len(wanted), on_disk) as targets:
         for chunk in table.chunks(inputs, wanted) if labelled else table.chunks([*inputs, *wanted]):
             x.add(chunk.numbers[:, : len(inputs)])
             if wanted:

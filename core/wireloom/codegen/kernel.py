@@ -17,8 +17,9 @@ from wireloom.trace.program import Statement, Variable
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
 
-np.empty(2**24, np.uint8)
-"""Once glibc has freed a block this large, it keeps smaller ones for reuse, where each would cost page faults again."""
+np.empty(2**25 - 2**16, np.uint8)
+"""Once glibc has freed a block this large, it keeps smaller ones for reuse, where each would cost page faults again.
+It ignores blocks from 32 MiB up."""
 
 
 def _address(array: np.ndarray) -> int:
