@@ -177,9 +177,11 @@ class Linspace(Uniform):
         return np.outer(span, span) / 12
 
     def draw(self, key: int, first: int, count: int, replicas: int) -> np.ndarray:
-        index = np.arange(first, first + count).reshape(count, *(1 for _ in self.shape))
+        index = np.arange(first, first + count, dtype=float).reshape(count, *(1 for _ in self.shape))
         values = index * ((self.last - self.first) / max(replicas - 1, 1)) + self.first
-        return np.where((index == replicas - 1) & (replicas > 1), self.last, values)
+        if replicas > 1 and first < replicas <= first + count:
+            values[replicas - 1 - first] = self.last
+        return values
 
 
 class Values(Distribution):

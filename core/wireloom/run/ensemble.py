@@ -64,7 +64,7 @@ def spans_of(job: Job, size: int, threads: int) -> Iterator[Span]:
     are_many = replicas >= 6 * size
     shrinks = are_many and threads > 1 and _may_differ(job) and job.kernel.layout.slots[job.loop.t][1] > 1
     while left := replicas - first:
-        share = max(left // (2 * threads), size // 8, 1) if shrinks else size
+        share = max(left // threads, size // 8, 1) if shrinks else size
         share = -(-share // 2) if are_many and not first else share
         count = min(_rounded_up(job, share), size, left)
         yield first, count

@@ -101,7 +101,7 @@ def _window(chunk: Chunk, rows: int, goes_on: bool) -> np.ndarray:
 
 def _finish(chunk: Chunk, done: Finished) -> None:
     job, loop, failed = chunk.job, chunk.loop, None
-    if chunk.any(loop.failures.code) or chunk.any(loop.stopped_by):
+    if chunk.any(loop.failures.code) or (job.build.assembly.stops and chunk.any(loop.stopped_by)):
         failed = chunk.read(loop.failures.code) != 0
         stops = np.where(failed, 0, chunk.read(loop.stopped_by)).astype(np.int32)
         t_final = np.where(
