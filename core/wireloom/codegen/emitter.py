@@ -17,7 +17,7 @@ from wireloom.codegen.plan import Plan
 from wireloom.trace import program as p
 from wireloom.trace.layout import dense_strides
 from wireloom.trace.node import Node
-from wireloom.trace.reductions import REDUCE
+from wireloom.trace.reductions import REDUCE, work_of
 
 HEADER = ("packs", "shared", "state", "scratch", "constants", "exchange", "callback")
 """The words at the address that a kernel is given. Each table's address and number of rows follow."""
@@ -111,7 +111,7 @@ class _Emitter:
             whole_lines(self.words["state"]),
             scratch["%scratch"] + packs * scratch["carried"],
             self.exchange_words,
-            sum(_work(node) for node in self.plan.live),
+            sum(map(work_of, self.plan.live)),
             bool(self.plan.narrow),
         )
         return "\n".join([entry, body, self.instructions.text()]), layout
@@ -295,7 +295,3 @@ class _Emitter:
                 move(self.buffers[result], result.size, lane, outward=False)
 
         f.repeat(self.lanes, one_lane)
-
-
-def _work(node: Node) -> int:
-    return node.args[0].size if node.op is REDUCE else node.size * (16 if node.op.expansion else 1)

@@ -48,15 +48,18 @@ class Lanes:
             self._spread(statements, 0, {})
         self.narrow: dict[Node, int] = {}
         """The varying nodes in which neighbouring lanes agree, and how many different values each has in a pack."""
-        for one in (one for statement in statements for one in within(statement)) if self.in_step else ():
-            if isinstance(one, Compute) and one.node in self.varying:
-                self._narrow(one.node, lanes)
+        if self.in_step:
+            self._find_narrow(statements, lanes)
 
-    def _narrow(self, node: Node, lanes: int) -> None:
-        if node.op is ALIKE:
-            self.narrow[node] = lanes // math.gcd(lanes, node.attr)
-        elif self.narrow and (widths := [self.narrow.get(arg, lanes) for arg in node.args if arg in self.varying]):
-            self.narrow |= {node: max(widths)} if max(widths) < lanes else {}
+    def _find_narrow(self, statements: list[Any], lanes: int) -> None:
+        nodes = (one.node for statement in statements for one in within(statement) if isinstance(one, Compute))
+        for node in filter(self.varying.__contains__, nodes):
+            if node.op is ALIKE:
+                self.narrow[node] = lanes // math.gcd(lanes, node.attr)
+            elif self.narrow:
+                width = max((self.narrow.get(arg, lanes) for arg in node.args if arg in self.varying), default=lanes)
+                if width < lanes:
+                    self.narrow[node] = width
 
     def _spread(self, statements: list[Any], masks: int, declared: dict[p.Variable, int]) -> None:
         """Mark what differs between lanes, under `masks` conditions that do."""

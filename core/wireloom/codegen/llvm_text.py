@@ -157,11 +157,12 @@ class Function:
         return self._bits.get(truth) or self.binary("icmp slt", truth, literal(0), "bit")
 
     def select(self, truth: Value, a: Value, b: Value) -> Value:
-        _, a, b = self.alike(truth if truth.width > 1 else a, a, b)
+        width = max(truth.width, a.width, b.width)
+        a, b = self.widen(a, width), self.widen(b, width)
         # Given one bit for a vector of an odd length, LLVM would choose element by element.
-        if truth.width > 1 or a.width & (a.width - 1):
-            truth = self.widen(truth, a.width)
-        return self.emit(f"select {self.bit(truth)}, {a}, {b}", a.kind, a.width)
+        if truth.width > 1 or width & (width - 1):
+            truth = self.widen(truth, width)
+        return self.emit(f"select {self.bit(truth)}, {a}, {b}", a.kind, width)
 
     def call(self, name: str, args: Sequence[Value], kind: str, *more: str) -> Value:
         result = type_of(kind, args[0].width)

@@ -150,11 +150,12 @@ class Build:
         steps += [settings.dt] if self.solver and not self.solver.adaptive and settings.dt else []
         on_steps = interval is not None and any((interval / step).denominator == 1 for step in steps)
         lacks_atol = bool(self.solver and self.solver.adaptive) and settings.atol <= NO_TOLERANCE
-        key = on_steps, interval is None, lacks_atol, self.lanes(replicas)
+        every_step, lanes = interval is None, self.lanes(replicas)
+        key = on_steps, every_step, lacks_atol, lanes
         if key not in self._programs:
             with without_collection():
-                loop = self.time_loop(Options(self.solver, self.ensemble, *key[:-1]))
-                kernel = Kernel(loop.statements, key[-1], [*loop.exposed, *self.assembly.system.variables.values()])
+                loop = self.time_loop(Options(self.solver, self.ensemble, on_steps, every_step, lacks_atol))
+                kernel = Kernel(loop.statements, lanes, [*loop.exposed, *self.assembly.system.variables.values()])
             layout = kernel.layout
             check_fits(layout.state_words + layout.scratch_words, "The states and signals", "Make the arrays smaller.")
             self._programs[key] = loop, kernel

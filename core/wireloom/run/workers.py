@@ -18,9 +18,10 @@ import cloudpickle
 
 from wireloom.errors import DiagramError, SimulationError
 from wireloom.run.build import Build, without_collection
-from wireloom.run.ensemble import Span, run_span
+from wireloom.run.ensemble import run_span
 from wireloom.run.finished import Finished
 from wireloom.run.job import Job
+from wireloom.run.spans import Span
 from wireloom.threads import in_order, usable_cores
 
 TASKS_PER_WORKER = 16

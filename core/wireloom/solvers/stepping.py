@@ -12,7 +12,7 @@ from wireloom.trace.elementwise import CEIL, COPYSIGN, FLOOR, RINT, TRUNC, fma
 from wireloom.trace.layout import VIEW, full
 from wireloom.trace.node import Node, dependents, walk
 from wireloom.trace.program import Variable, assign
-from wireloom.trace.reductions import REDUCE
+from wireloom.trace.reductions import work_of
 
 _JUMPING = CALL, CEIL, COPYSIGN, FLOOR, RINT, TRUNC
 
@@ -22,7 +22,7 @@ def _work(node: Node) -> int:
         return 10_000 + node.size
     if node.op is VIEW or not node.args:
         return 0
-    return node.args[0].size if node.op is REDUCE else node.size * (16 if node.op.expansion else 1)
+    return work_of(node)
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,11 @@ def sum_of_products(x: Node, axis: int) -> Node:
     return dot_along(x.args[0], x.args[1], axis) if x.op is MULTIPLY else reduce("sum", x, axis)
 
 
+def work_of(node: Node) -> int:
+    """Return roughly how many operations a node takes."""
+    return node.args[0].size if node.op is REDUCE else node.size * (16 if node.op.expansion else 1)
+
+
 def _value(node: Node, x: np.ndarray, other: np.ndarray | None = None) -> np.ndarray:
     how, axis, _ = node.attr
     return np.sum(x * other, axis) if how == "dot" else _UFUNCS[how].reduce(x, axis)
