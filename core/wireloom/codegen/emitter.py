@@ -255,7 +255,7 @@ class _Emitter:
 
     def _when(self, statement: p.When) -> None:
         active = self._active(statement.condition)
-        with self.f.when(self.f.any(active)):
+        with self.f.when(self.f.any(active), statement.rare):
             self._under(active, statement.body)
 
     def _loop(self, statement: p.Loop) -> None:

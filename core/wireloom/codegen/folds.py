@@ -37,6 +37,7 @@ class Fold:
         self.length = node.args[0].shape[self.axis]
         self.blocks = self.length // self.ways
         self.lanes = arrays.lanes_of(node)
+        self.neutral = literal(_NEUTRAL[node.kind][self.how], node.kind)  # type: ignore[index]
 
     def emit(self) -> None:
         arrays, node = self.arrays, self.node
@@ -71,9 +72,11 @@ class Fold:
         return self.arrays.instructions.apply(self.f, _COMBINE[self.how], [a, b])
 
     def _absorb(self, total: Value, operands: Sequence[Value]) -> Value:
+        apply = self.arrays.instructions.apply
+        if total is self.neutral:
+            return apply(self.f, e.MULTIPLY, operands) if self.how == "dot" else operands[0]
         if self.how != "dot":
             return self._combine(total, operands[0])
-        apply = self.arrays.instructions.apply
         if total.kind == "f":
             return apply(self.f, e.FMA, [*operands, total])
         return self._combine(total, apply(self.f, e.MULTIPLY, operands))
@@ -81,16 +84,25 @@ class Fold:
     def _partials(self, count: int, width: int, operands: Callable[[int, Index], list[Value]]) -> list[Value]:
         """Run `count` accumulators over the whole blocks. `operands` takes the accumulator and the block's start."""
         f, kind = self.f, self.node.kind
+        totals = [self.neutral] * count
+
+        def absorbed(number: Index, totals: list[Value]) -> list[Value]:
+            start = ORIGIN.plus(number, self.ways)
+            return [self._absorb(total, operands(which, start)) for which, total in enumerate(totals)]
+
+        if self.blocks <= 2 or not self.arrays.plan.is_large(self.node.args[0]):
+            for number in range(self.blocks):
+                totals = absorbed(Index(number), totals)
+            return [f.widen(total, width) for total in totals]
         slots = [f.slot(kind, width) for _ in range(count)]
-        for slot in slots:
-            f.set(slot, literal(_NEUTRAL[kind][self.how], kind))  # type: ignore[index]
 
-        def block(number: Index) -> None:
-            for which, slot in enumerate(slots):
-                f.set(slot, self._absorb(f.get(slot), operands(which, ORIGIN.plus(number, self.ways))))
+        def keep(totals: list[Value]) -> None:
+            for slot, total in zip(slots, totals, strict=True):
+                f.set(slot, total)
 
-        f.repeat(self.blocks, block, unroll=2 if self.arrays.plan.is_large(self.node.args[0]) else self.blocks)
-        return [f.get(slot) for slot in slots]
+        keep(totals)
+        f.repeat(self.blocks, lambda number: keep(absorbed(number, list(map(f.get, slots)))))
+        return list(map(f.get, slots))
 
     def _finish(self, total: Value, position: Position, width: int) -> Value:
         for at in range(self.blocks * self.ways, self.length):

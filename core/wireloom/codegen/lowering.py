@@ -74,11 +74,11 @@ class _Lowering:
                 return p.Put(variable, self.place(row, scope), self.place(value, scope))
             case p.Call(number, argument, result):
                 return p.Call(number, self.place(argument, scope), result)
-            case p.When(condition, body):
+            case p.When(condition, body, rare):
                 test, inner = self.place(condition, scope), scope.inner()
                 self.compute_again(condition, inner)
                 self.block(body, inner)
-                return p.When(test, inner.body)
+                return p.When(test, inner.body, rare)
             case p.Loop(head, condition, body):
                 outer = self.outside_loops
                 self.outside_loops = outer or scope

@@ -14,6 +14,7 @@ from wireloom.solvers.system import Noise, Part, Sampled
 from wireloom.trace.elementwise import alike
 from wireloom.trace.layout import reshape
 from wireloom.trace.node import Node, Substitution, symbol
+from wireloom.trace.reductions import reduce
 
 WATCHED_SIZE = 4
 """A trainable state with more elements is checked for NaN now and then, not after each update."""
@@ -97,6 +98,7 @@ def is_swept(homes: Housing, store: Store) -> bool:
 
 def watch(homes: Housing, store: Store) -> Part:
     value = reshape(store.symbol, (store.variable.size,))
+    total = reduce("sum", value)
     if _is_trainable(homes, store):
-        return Part([], not_finite(value), homes.state_codes(store, "became infinite or NaN"))
-    return Part([], value != value, homes.state_codes(store, "became NaN"))
+        return Part([total - total], not_finite(value), homes.state_codes(store, "became infinite or NaN"))
+    return Part([total], value != value, homes.state_codes(store, "became NaN"))

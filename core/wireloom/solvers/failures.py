@@ -32,7 +32,7 @@ class Failures:
     def check(self, fails: Node, code: int | Node, t: Node) -> None:
         """Fail with `code + i` if element i of a vector holds."""
         if fails.size:
-            with when(reduce("any", fails)), when(self.code.get() == 0):
+            with when(reduce("any", fails), rare=True), when(self.code.get() == 0):
                 assign({self.code: code + first_true(fails), self.time: t})
                 self._halt()
 

@@ -7,7 +7,7 @@ anywhere, for progress, Ctrl-C, a full table or the caller's own events, and go 
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import reduce as fold
-from typing import Any
+from operator import add
 
 import numpy as np
 
@@ -31,7 +31,7 @@ SWEEP_EVERY = 256
 
 
 class Stage(IntEnum):
-    """How far a replica has got with the instant at its time."""
+    """How far a replica has got with the instant at its time. It is set before the work, which a failure ends."""
 
     NEW = 0
     STARTED = 1
@@ -113,6 +113,9 @@ class TimeLoop:
         self._stepper = solver and solver.stepper(problem)
         self._target, self._pause, self._next_jump = Variable(), Variable(), Variable()
         self._ceiling, self._left = Variable((), "i"), Variable((), "i", "unmasked")
+        self._rows_between = self._records and not (options.rows_on_steps or options.every_step)
+        self._leaps = not (solver or system.guards or self._rows_between or self._follows_time())
+        """Nothing happens between instants, so one step reaches the next."""
         with body() as statements:
             self._program()
         self.statements: list[Statement] = statements
@@ -129,7 +132,8 @@ class TimeLoop:
         with when(self.stage.get() == Stage.NEW):
             self._start()
         self._left.set(self.budget.get())
-        self._find_ceiling()
+        self._dues = [Variable.local((), "b") for _ in self.clocks]
+        self._arrive()
         with loop(self._active):
             self._left.set(self._left.get() - 1)
             if self.crossings:
@@ -138,10 +142,13 @@ class TimeLoop:
             with when(self._may_leave(Stage.ARRIVED) | (self.stage.get() == Stage.STARTED)):
                 self._sample()
             with when(self._may_leave(Stage.SAMPLED) & self._has_room()):
+                self.stage.set(Stage.OBSERVED)
                 self._observe()
             with when(self._may_leave(Stage.OBSERVED)):
+                self.stage.set(Stage.UPDATED)
                 self._update()
             with when(self._may_leave(Stage.UPDATED)):
+                self.stage.set(Stage.STEPPING)
                 self._aim()
             with when(self.stage.get() == Stage.STEPPING):
                 self._integrate()
@@ -169,16 +176,15 @@ class TimeLoop:
     def _due(self, clock: Clock) -> Node:
         return clock.next.get() <= self._reach(self.t.get())
 
-    def _enter(self, stage: Any) -> None:
-        self.stage.set(where(self.failures.code.get() == 0, stage, Stage.ENDED) if self._halts else stage)
-
     def _halt(self) -> None:
         self.failed_row.set(self.rows.count.get())
         if self._halts:
             assign({self.stage: Stage.ENDED, self._pause: -np.inf, self.unsettled: False})
 
-    def _find_ceiling(self) -> None:
+    def _arrive(self) -> None:
+        """Find how far the instant at this time may go, and which clocks are due."""
         self._ceiling.set(where(self.horizon.get() <= self._reach(self.t.get()), self.halt.get(), Stage.ENDED))
+        assign(dict(zip(self._dues, map(self._due, self.clocks), strict=True)))
 
     def _has_room(self) -> Node:
         return self.rows.count.get() < self.row_limit.get() if self._records else constant(True)
@@ -226,7 +232,8 @@ class TimeLoop:
     def _sample(self) -> None:
         """Step 2. At the start, the clocks that are not due yet sample too, to have something to hold."""
         starting = self.stage.get() == Stage.STARTED
-        due = [self._due(clock) | starting for clock in self.clocks]
+        self.stage.set(where(starting & self.primes.get(), Stage.ARRIVED, Stage.SAMPLED))
+        due = [is_due.get() | starting for is_due in self._dues]
         for clock, sampled, is_due in zip(self.clocks, self.system.clocks, due, strict=True):
             assign({sampled.due: is_due} if sampled.due else {})
             with when(is_due):
@@ -235,7 +242,6 @@ class TimeLoop:
         for number, part in self.system.samples:
             with when(due[number]):
                 self._store(self._now(part))
-        self._enter(where(starting & self.primes.get(), Stage.ARRIVED, Stage.SAMPLED))
         with when(fold(bit_or, due, starting)):
             self._keep_solutions()
             self._disturb()
@@ -275,7 +281,6 @@ class TimeLoop:
                     self._record(row)
                 with when(leaving):
                     self.table.put(whole(self.rows.count.get() - self.first_row.get()), row)
-        self._enter(Stage.OBSERVED)
         with when(stopping & (self.stage.get() != Stage.ENDED)):
             assign({self.stage: Stage.ENDED, self.stopped_by: 1 + first_true(stops)} if stops.size else {})
 
@@ -291,7 +296,7 @@ class TimeLoop:
 
     def _update(self) -> None:
         """Step 4. Everything is read before anything is written, and increments come on top of updates."""
-        due = [self._due(clock) for clock in self.clocks]
+        due = [is_due.get() for is_due in self._dues]
         updates = [self._now(sampled.updates) for sampled in self.system.clocks]
         increments = [self._now(sampled.increments) for sampled in self.system.clocks]
         trained = {variable for part in increments for variable in part.targets}
@@ -303,14 +308,19 @@ class TimeLoop:
             with when(is_due):
                 self._commit(Part([]), increment)
         with when(fold(bit_or, due, constant(False))):
-            self._check(*self.system.watched)
+            self._watch()
             self._disturb()
         for is_due, clock in zip(due, self.clocks, strict=True):
             with when(is_due):
                 clock.tick()
                 with when((whole(clock.count.get()) & (SWEEP_EVERY - 1)) == 0):
                     self._check(*self.system.swept)
-        self._enter(Stage.UPDATED)
+
+    def _watch(self) -> None:
+        """Check the states. A sum of them tells more quickly that none has failed."""
+        total = fold(add, [self._now(part).values[0] for part in self.system.watched] or [constant(0.0)])
+        with when(total != total, rare=True):
+            self._check(*self.system.watched)
 
     def _commit(self, update: Part, increment: Part) -> None:
         for part in update, increment:
@@ -326,7 +336,7 @@ class TimeLoop:
             with when(self.jumped.get() | (self._next_jump.get() <= self._reach(t))):
                 self._store(self._now(jumps.sides))
                 assign({self._next_jump: self._now(jumps.next).values[0], self.jumped: True})
-        target = fold(smaller, [clock.next.get() for clock in self.clocks], constant(np.inf))
+        target = fold(smaller, [clock.next.get() for clock in self.clocks] or [constant(np.inf)])
         others = [self._next_jump.get()] if jumps else []
         others += [self.delays.next_jump(t, self.jumped)] if self.system.delays else []
         for other in *others, self.horizon.get():
@@ -334,12 +344,11 @@ class TimeLoop:
         if self._fixed:
             self.grid.tick(self._due(self.grid))
         self._target.set(target)
-        self._enter(Stage.STEPPING)
         if self.system.delays:
             self.delays.step_limit.set(target)
         if self.options.every_step or self.system.delays:
             self._pause.set(self._reach(t) + 1e-300)
-        else:
+        elif not self._leaps:
             self._pause.set(smaller(self.rows.next.get(), target) if self._records else target)
         if self._stepper:
             with when(self.jumped.get()):
@@ -348,14 +357,17 @@ class TimeLoop:
 
     def _integrate(self) -> None:
         """Step 5: take steps until an instant, an event or a recording time is reached."""
-        with loop(lambda: (self.t.get() < self._pause.get()) & (self._left.get() > 0)):
-            self._left.set(self._left.get() - 1)
+        if self._leaps:
             self._step()
-        arrived = (self.t.get() >= self._pause.get()) & (self.stage.get() == Stage.STEPPING)
+        else:
+            with loop(lambda: (self.t.get() < self._pause.get()) & (self._left.get() > 0)):
+                self._left.set(self._left.get() - 1)
+                self._step()
+        arrived = (self._leaps or self.t.get() >= self._pause.get()) & (self.stage.get() == Stage.STEPPING)
         for line in self.delays.lines:
             self._extend(line)
         arrived = arrived & self.delays.are_filled(self.t.get()) & (self.stage.get() == Stage.STEPPING)
-        if self._records and not (self.options.rows_on_steps or self.options.every_step):
+        if self._rows_between:
 
             def row_is_behind() -> Node:
                 return self._reach(self.rows.next.get()) < self.t.get()
@@ -365,8 +377,8 @@ class TimeLoop:
                 self._record(self._row(time, self._interpolant.at(time) if self._stepper else None))
             arrived = arrived & ~row_is_behind()
         with when(arrived):
-            self._enter(Stage.ARRIVED)
-            self._find_ceiling()
+            self.stage.set(Stage.ARRIVED)
+            self._arrive()
             if self.system.delays:
                 self.delays.step_limit.set(np.inf)
             if self.crossings:

@@ -48,6 +48,7 @@ class Put:
 class When:
     condition: Node
     body: list[Statement]
+    rare: bool = False
 
 
 @dataclass(eq=False)
@@ -176,13 +177,13 @@ def assign(values: Mapping[Variable, Any]) -> None:
 
 
 @contextmanager
-def when(condition: Any) -> Iterator[None]:
-    """Run the body in the lanes where a scalar condition holds."""
+def when(condition: Any, rare: bool = False) -> Iterator[None]:
+    """Run the body in the lanes where a scalar condition holds. A `rare` one leaves the registers to the rest."""
     condition = cast(condition, "b")
     with body(repeats=False) as statements:
         yield
     if statements and condition.op is not CONSTANT:
-        write(When(condition, statements))
+        write(When(condition, statements, rare))
     elif statements and condition.attr:
         _writer.scopes[-1].body.extend(statements)
 
