@@ -53,7 +53,10 @@ class _Spool:
         # Linux caches a file in pieces as large as the writes were, and maps a whole piece for each row that is read.
         step = max(_WRITE // (8 * self._width), 1)
         for start in range(0, len(rows), step):
-            self._file.write(np.ascontiguousarray(rows[start : start + step], np.float64).data)
+            part = rows[start : start + step]
+            # A plain copy goes along the rows, which is slow if they are short.
+            part = np.stack(list(part.T), axis=1) if 1 < self._width < 6 else part
+            self._file.write(np.ascontiguousarray(part, np.float64).data)
 
     def array(self) -> np.ndarray:
         if isinstance(self._file, io.BytesIO):
@@ -79,7 +82,7 @@ def as_label(value: Label) -> Label:
 
 def _coded(places: np.ndarray, names: Iterable[Label], codes: dict[Label, int]) -> np.ndarray:
     """Return where the names at these places are in `codes`, which grows by those that are new."""
-    return np.array([codes.setdefault(as_label(name), len(codes)) for name in names], float)[places, None]
+    return np.array([codes.setdefault(as_label(name), len(codes)) for name in names], float).take(places)[:, None]
 
 
 def read_examples(path: Path, columns: Sequence[Column] | None, target: Sequence[Column], labelled: bool) -> Examples:

@@ -43,7 +43,7 @@ class CsvFile(TableFile):
             return piece, *self._plain(piece, numbers, labels)
 
         threads, reached = min(usable_cores(), _MOST_THREADS), 0
-        unread = pieces(self.path, self.layout.skipped, self.layout.bytes_in_a_cell)
+        unread = pieces(self.path, self.layout.skipped, len(self.columns), self.layout.bytes_in_a_cell)
         for piece, chunk, quotes in on_threads(parse, unread, threads):
             if piece.end <= reached:
                 continue
@@ -78,7 +78,7 @@ class CsvFile(TableFile):
                 and all(frame[column].eq("").all() for column in frame.columns[frame.columns >= width])
             ):
                 chunk = _chunk_of(frame, numbers, labels)
-                if not (np.isnan(chunk.numbers).any() or any("" in names for _, names in chunk.labels)):
+                if not (np.isnan(chunk.numbers.min(initial=0)) or any("" in names for _, names in chunk.labels)):
                     return chunk, quotes
         return None, 0
 

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_BYTES_IN_A_PIECE, _CELLS_IN_A_PIECE = 15 << 19, 2_400_000
+_BYTES_IN_A_PIECE, _CELLS_IN_A_PIECE = 15 << 19, 1_000_000
 """Smaller pieces spend more of their time in Python, and larger ones take pandas' buffers from fresh pages."""
+_FEWEST_ROWS, _MOST_CELLS = 3000, 2_400_000
+"""A wide table has larger pieces, since Python's time goes with the columns."""
 _LINE_END = re.compile(rb"[\r\n]")
 
 
@@ -78,16 +80,20 @@ def line_ends(text: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
-def pieces(path: Path, skipped: int, bytes_in_a_cell: float = 8) -> Iterator[Piece]:
-    """Yield what follows some lines, unread. A piece may end inside a quoted cell that has several lines."""
+def pieces(path: Path, skipped: int, columns: int = 8, bytes_in_a_cell: float = 8) -> Iterator[Piece]:
+    """Yield what follows some lines, unread. A piece may end inside a quoted cell that has several lines.
+
+    The last pieces are shorter, so that threads finish together.
+    """
+    cells = min(max(_CELLS_IN_A_PIECE, _FEWEST_ROWS * columns), _MOST_CELLS)
     with path.open("rb") as file:
         if file.peek().startswith(codecs.BOM_UTF8):
             file.read(len(codecs.BOM_UTF8))
         for _ in range(skipped):
             _line(file)
-        size, length = path.stat().st_size, min(_BYTES_IN_A_PIECE, int(_CELLS_IN_A_PIECE * bytes_in_a_cell))
+        size, length = path.stat().st_size, min(_BYTES_IN_A_PIECE, int(cells * bytes_in_a_cell))
         while (start := file.tell()) < size:
-            file.seek(min(start + length, size))
+            file.seek(min(start + length, start + max((size - start) // 3, length // 4), size))
             _line(file)
             yield Piece(path, start, file.tell())
 

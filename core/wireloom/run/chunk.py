@@ -18,7 +18,7 @@ from wireloom.trace.program import Variable
 
 SLICE = 0.05
 """About how many seconds one call of the kernel takes, which is how long Ctrl-C waits."""
-STREAMING_SLICE, STREAMING_BUDGET = 0.002, 2**14
+STREAMING_SLICE, STREAMING_BUDGET = 0.002, 2**17
 """The seconds and most steps of a call when a constant is a mapped file, of which each step may bring more into memory.
 Its pages take time to map, so a short call holds few."""
 
@@ -62,7 +62,7 @@ class Chunk:
         self.interrupt: list[BaseException] = []
         self._slice, self._most = (STREAMING_SLICE, STREAMING_BUDGET) if job.kernel.streams else (SLICE, 2**40)
         work = job.kernel.layout.work * memory.packs * math.sqrt(memory.lanes)
-        self._budget = min(2 + int(2e8 / work), self._most // 16)
+        self._budget = min(2 + int(2e8 / work), self._most // 256)
         if job.build.signals.callbacks:
             self._budget = 2
             memory.call_back(self._dispatcher())
