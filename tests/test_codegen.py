@@ -65,6 +65,32 @@ def test_random_array_programs_match_numpy(seed, shape):
     np.testing.assert_allclose(in_lanes_and_alone(function, x), expected, rtol=1e-11, atol=1e-11)
 
 
+@settings(max_examples=80, derandomize=True, deadline=None)
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([(2,), (3,), (7,), (8,), (2, 2), (3, 1), (1, 5), (5, 3), (2, 8), (8, 2), (1, 13), (2, 3, 2)]),
+)
+def test_small_arrays_that_go_round_a_loop_match_numpy(seed, shape):
+    def step(x):
+        rng, pool = np.random.default_rng(seed), [x, x * np.linspace(1, 2, shape[-1])]
+        for _ in range(6):
+            node = random_expression(rng, pool)
+            if node.size < 100:
+                pool.append(node)
+        fitting = [node for node in pool if node.shape in {shape[at:] for at in range(len(shape) + 1)}]
+        return (sum(fitting) + reduce("max", pool[-1]) + dot_along(x, pool[1], -1)[..., None]) / 8
+
+    def function(x):
+        state = Variable.holding(x)
+        with repeat(3):
+            state.set(step(state.get()))
+        return state.get()
+
+    x, unknown = np.random.default_rng(seed).normal(size=(9, *shape)), symbol(shape)
+    expected = [evaluate([step(step(step(unknown)))], {unknown: one})[0] for one in x]
+    np.testing.assert_allclose(in_lanes_and_alone(function, x), expected, rtol=1e-11, atol=1e-11)
+
+
 def test_each_lane_leaves_a_loop_in_its_own_time():
     def collatz(start):
         n, steps = Variable.holding(start), Variable.holding(0)

@@ -31,10 +31,7 @@ class Place(NamedTuple):
     start: Index = ORIGIN
 
     def index_at(self, position: Position) -> Index:
-        index = self.start
-        for along, stride in zip(position, self.strides, strict=True):
-            index = index.plus(along, stride)
-        return index
+        return self.start.moved(position, self.strides)
 
 
 def whole_lines(words: int) -> int:
@@ -164,7 +161,22 @@ class Arrays:
         if node.op.expansion and node.size > 1 and node not in self.plan.varying:
             together = self.instructions.apply(f, node.op, [f.assemble(column) for column in columns])
             return [f.extract(together, at) for at in range(node.size)]
-        return [self.instructions.apply(f, node.op, args) for args in zip(*columns, strict=True)]
+        operands = zip(*(self.packed(node, column) for column in columns), strict=True)
+        return self.unpacked(node, [self.instructions.apply(f, node.op, args) for args in operands])
+
+    def packed(self, value: Node | Variable, elements: list[Value]) -> list[Value]:
+        """Return a register for each strip of a small array."""
+        if value not in self.plan.in_vectors:
+            return elements
+        return [self.f.assemble([elements[at] for at in strip]) for strip in self.plan.strips(value)]
+
+    def unpacked(self, value: Node | Variable, vectors: list[Value]) -> list[Value]:
+        """Undo `packed`. LLVM drops the elements that nothing uses alone."""
+        if value not in self.plan.in_vectors:
+            return vectors
+        pairs = zip(self.plan.strips(value), vectors, strict=True)
+        found = {at: self.f.extract(vector, place) for strip, vector in pairs for place, at in enumerate(strip)}
+        return [found[at] for at in range(value.size)]
 
     def clamp(self, row: Value, last: Value) -> Index:
         return index_of(self.f.intrinsic("smin", self.f.intrinsic("smax", row, literal(0)), last))
@@ -210,8 +222,14 @@ class Arrays:
     def write(self, target: Place, node: Node, loop: Pass, mask: Value | None = None) -> None:
         """Store all elements of a node."""
         if not self.plan.is_large(node):
-            for position, value in zip(np.ndindex(node.shape), self.elements(node), strict=True):
-                self.f.store(target.buffer, target.index_at(list(map(Index, position))), value, mask=mask)
+            indices = [target.index_at(list(map(Index, at))) for at in np.ndindex(node.shape)]
+            elements = self.elements(node)
+            # A vector that is loaded from several stores has to wait until they have all reached the cache.
+            if node in self.plan.in_vectors and indices[-1].constant - indices[0].constant == node.size - 1:
+                self.f.store(target.buffer, indices[0]._replace(step=1), self.f.assemble(elements), node.size)
+            else:
+                for index, value in zip(indices, elements, strict=True):
+                    self.f.store(target.buffer, index, value, mask=mask)
             return
 
         def store(position: Position, width: int) -> None:

@@ -137,15 +137,15 @@ class _Emitter:
             elif in_memory:
                 self.buffers[variable] = self.arrays.scratch(variable, carried)
             if not in_memory:
-                self.registers[variable] = [f.slot(variable.kind, lanes) for _ in range(variable.size)]
-                for at, slot in enumerate(self.registers[variable]):
-                    kept = storage == "kept"
-                    f.set(slot, f.load(self.buffers[variable], Index(at)) if kept else literal(0, variable.kind))
+                self.registers[variable] = [f.slot(variable.kind, lanes * len(one)) for one in plan.strips(variable)]
+                kept, zero = storage == "kept", literal(0, variable.kind)
+                first = [f.load(self.buffers[variable], Index(at)) if kept else zero for at in range(variable.size)]
+                self._set(variable, first)
         self._block(plan.statements)
-        for variable, slots in self.registers.items():
+        for variable in self.registers:
             if variable.storage == "kept":
-                for at, slot in enumerate(slots):
-                    f.store(self.buffers[variable], Index(at), f.get(slot))
+                for at, element in enumerate(self._get(variable)):
+                    f.store(self.buffers[variable], Index(at), element)
         if plan.packs > 1:
             self._each_pack(self._copy_common)
 
@@ -207,7 +207,7 @@ class _Emitter:
                 self.arrays.release(node)
 
     def _compute(self, node: Node) -> None:
-        f, arrays = self.f, self.arrays
+        arrays = self.arrays
         if node in self.plan.homes:
             arrays.places[node] = Place(self.buffers[self.plan.homes[node]], dense_strides(node.shape))
         elif node.op is REDUCE:
@@ -215,7 +215,7 @@ class _Emitter:
         elif node.op not in (p.READ, p.INPUT):
             arrays.compute(node)
         elif node.attr in self.registers:
-            arrays.keep(node, [f.get(slot) for slot in self.registers[node.attr]])
+            arrays.keep(node, self._get(node.attr))
         elif node.args:
             arrays.fetch(node, self._row(node.attr, node.args[0]), copy=True)
         else:
@@ -230,15 +230,22 @@ class _Emitter:
         return self.mask if (statement, variable) in self.plan.masked else None
 
     def _assign(self, statement: p.Assign, variable: p.Variable, value: Node) -> None:
-        f, mask = self.f, self._mask(statement, variable)
+        mask = self._mask(statement, variable)
         if self.plan.homes.get(value) is variable:
             return
         if variable not in self.registers:
             target = Place(self.buffers[variable], dense_strides(variable.shape))
             self.arrays.write(target, value, (statement, variable), mask)
             return
-        for slot, element in zip(self.registers[variable], self.arrays.elements(value), strict=True):
-            f.set(slot, element if mask is None else f.select(mask, element, f.get(slot)))
+        self._set(variable, self.arrays.elements(value), mask)
+
+    def _get(self, variable: p.Variable) -> list[Value]:
+        return self.arrays.unpacked(variable, list(map(self.f.get, self.registers[variable])))
+
+    def _set(self, variable: p.Variable, elements: list[Value], mask: Value | None = None) -> None:
+        f = self.f
+        for slot, value in zip(self.registers[variable], self.arrays.packed(variable, elements), strict=True):
+            f.set(slot, value if mask is None else f.select(mask, value, f.get(slot)))
 
     def _active(self, condition: Node) -> Value:
         """Return the lanes that are active and meet a condition, or one truth value for all."""

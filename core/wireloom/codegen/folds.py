@@ -8,6 +8,7 @@ import numpy as np
 from wireloom.codegen.arrays import ORIGIN, Arrays, Position
 from wireloom.codegen.llvm_text import Index, Value, literal
 from wireloom.trace import elementwise as e
+from wireloom.trace.layout import dense_strides
 from wireloom.trace.node import Node
 
 _COMBINE = {
@@ -42,7 +43,7 @@ class Fold:
     def emit(self) -> None:
         arrays, node = self.arrays, self.node
         if not self.arrays.plan.is_large(node.args[0]):
-            arrays.keep(node, [self._across(list(map(Index, at)), 1) for at in np.ndindex(node.shape)])
+            arrays.keep(node, self._small())
             return
         along = self.lanes == 1 and self.ways > 1 and self.axis == node.ndim
         compute = self._along if along else self._across
@@ -61,12 +62,32 @@ class Fold:
         if not self.arrays.plan.is_large(node):
             arrays.fetch(node, target, copy=False)
 
+    def _small(self) -> list[Value]:
+        """Fold an array that is in registers."""
+        arrays, node = self.arrays, self.node
+        positions = [list(map(Index, at)) for at in np.ndindex(node.shape)]
+        if self.ways > 1 and not arrays.plan.in_vectors.isdisjoint(node.args):
+            return list(map(self._row, positions))
+        totals = []
+        for strip in arrays.plan.strips(node):
+            first, second = positions[strip[0]], positions[strip[:2][-1]]
+            position = [Index(a.constant, step=b.constant - a.constant) for a, b in zip(first, second, strict=True)]
+            totals.append(self._across(position, len(strip)))
+        return arrays.unpacked(node, totals)
+
+    def _row(self, position: Position) -> Value:
+        """Fold one small row, with a vector that holds its partial results."""
+        ways = self.ways
+        partials = self._partials(1, ways, lambda _, start: self._operands(position, start._replace(step=1), ways))
+        return self._finish(self._halved(partials), position, 1)
+
     def _operands(self, position: Position, index: Index, width: int) -> list[Value]:
         node, at = self.node, [*position[: self.axis], index, *position[self.axis :]]
         if self.arrays.plan.is_large(node.args[0]):
             return self.arrays.values_at(node.args, (node, None), at, width)
-        flat = int(np.ravel_multi_index([along.constant for along in at], node.args[0].shape))
-        return [self.arrays.elements(arg)[flat] for arg in node.args]
+        flat = ORIGIN.moved(at, dense_strides(node.args[0].shape))
+        columns = map(self.arrays.elements, node.args)
+        return [self.f.assemble([column[flat.constant + flat.step * k] for k in range(width)]) for column in columns]
 
     def _combine(self, a: Value, b: Value) -> Value:
         return self.arrays.instructions.apply(self.f, _COMBINE[self.how], [a, b])

@@ -76,7 +76,7 @@ def _to_int(f: Function, a: Value) -> Value:
     if a.kind == "b":
         return f.binary("lshr", a, literal(63), "i")
     fits = f.compare("fcmp olt", f.intrinsic("fabs", a), literal(2.0**63, "f"))
-    return f.convert("fptosi", f.select(fits, a, literal(0, "f")), "i")
+    return f.select(fits, f.convert("fptosi", a, "i"), literal(0))
 
 
 RULES: dict[Primitive, Rule] = {

@@ -49,6 +49,12 @@ class Index(NamedTuple):
         terms = tuple((value, own * factor) for value, own in other.terms)
         return Index(self.constant + other.constant * factor, self.terms + terms, self.step + other.step * factor)
 
+    def moved(self, position: Sequence["Index"], strides: Sequence[int]) -> "Index":
+        index = self
+        for along, stride in zip(position, strides, strict=True):
+            index = index.plus(along, stride)
+        return index
+
 
 def index_of(value: Value, factor: int = 1) -> Index:
     return Index(0, ((value, factor),))
@@ -77,6 +83,7 @@ class Function:
         self._count = 0
         self._before: tuple[int, list[str]] | None = None
         self._bits: dict[Value, Value] = {}
+        self._origins: dict[Value, tuple[Value, int]] = {}
 
     def text(self, header: str) -> str:
         return "\n".join([f"define {header} {{", *self.entry, "br label %start", "start:", *self.lines, "}"])
@@ -178,11 +185,20 @@ class Function:
     def extract(self, vector: Value, place: int | Value) -> Value:
         if vector.width == 1:
             return vector
-        return self.emit(f"extractelement {vector}, {literal(place) if isinstance(place, int) else place}", vector.kind)
+        if not isinstance(place, int):
+            return self.emit(f"extractelement {vector}, {place}", vector.kind)
+        scalar = self.emit(f"extractelement {vector}, i64 {place}", vector.kind)
+        self._origins[scalar] = vector, place
+        return scalar
 
     def assemble(self, scalars: Sequence[Value]) -> Value:
-        if len(scalars) == 1:
+        """Return a vector of these, or the one scalar if they are all the same."""
+        if len(set(scalars)) == 1:
             return scalars[0]
+        sources, places = zip(*(self._origins.get(scalar, (scalar, 0)) for scalar in scalars), strict=True)
+        if len(set(sources)) == 1:
+            whole = sources[0]
+            return whole if places == tuple(range(whole.width)) else self.shuffle(whole, whole, places)
         vector = Value("poison", scalars[0].kind, len(scalars))
         for place, scalar in enumerate(scalars):
             vector = self.emit(f"insertelement {vector}, {scalar}, i64 {place}", scalar.kind, vector.width)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from wireloom.codegen.lanes import EachPack, Lanes, within, written
 from wireloom.codegen.lowering import JOIN, SMALL, Compute
+from wireloom.codegen.strips import Strip, in_vectors, strips_of
 from wireloom.trace import program as p
 from wireloom.trace.layout import CONCATENATE, TAKE, VIEW
 from wireloom.trace.node import CONSTANT, Node
@@ -52,6 +53,8 @@ class Plan:
     def __init__(self, statements: list[Any], width: int, neighbours: int) -> None:
         lanes = Lanes(statements, width, neighbours)
         self._small = _largest_in_registers(statements, width)
+        self.in_vectors = in_vectors(statements, self._small) if width == 1 else set()
+        """The small arrays that lie in vectors along the signal."""
         self.varying, self.masked, self.narrow = lanes.varying, lanes.masked, lanes.narrow
         words = width * sum(value.size for value in self.varying if isinstance(value, p.Variable))
         self.packs = max(min(CACHED_WORDS // (words + 1), 32), 1) if lanes.in_step else 1
@@ -82,6 +85,10 @@ class Plan:
     def is_large(self, value: Node | p.Variable) -> bool:
         """Tell whether an array is computed by a loop over memory, and not in registers."""
         return value.size > self._small
+
+    def strips(self, value: Node | p.Variable) -> list[Strip]:
+        """Return the elements of a small array that each of its registers holds."""
+        return strips_of(value.shape, value in self.in_vectors)
 
     def _number(self, statements: list[Any], loops: tuple[list[int], ...], run: EachPack | None) -> None:
         def add(statement: Any, part: Any = None, around: tuple[list[int], ...] = loops) -> None:

@@ -9,6 +9,8 @@ from wireloom.trace.elementwise import MULTIPLY, cast, promote, where
 from wireloom.trace.layout import as_node, broadcast_to, full, move_axis, ravel, repeat_last, reshape
 from wireloom.trace.node import CONSTANT, Node, Primitive, constant
 
+SHORT = 8
+"""Rows of fewer elements are folded in plain order."""
 _UFUNCS: dict[str, Any] = {
     "sum": np.add,
     "prod": np.multiply,
@@ -26,7 +28,7 @@ def _ways(shape: tuple[int, ...], axis: int) -> int:
     elements left over follow in order. The order is fixed here so that one lane and many give the same bits.
     """
     length, rows = shape[axis], int(np.prod(shape[:axis]))
-    if axis < len(shape) - 1 or length < 8:
+    if axis < len(shape) - 1 or length < SHORT:
         return 1
     return 16 if length >= 64 and rows < 4 else 4
 
