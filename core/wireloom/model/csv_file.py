@@ -71,11 +71,11 @@ class CsvFile(TableFile):
             # pandas pads a short row with empty cells, and refuses a long one.
             frame, quotes = self._frame(piece, labels)
             last = set() if self._audited else {width - 1} - {*numbers, *labels}
-            texts = frame.columns[[dtype.kind not in "fiub" for dtype in frame.dtypes.tolist()]]
+            kinds = dict(zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True))
             if (
-                set(texts).isdisjoint(numbers)
+                all(kinds[column].kind in "fiub" for column in numbers if column in kinds)
                 and not any(frame[column].eq("").any() for column in last)
-                and all(frame[column].eq("").all() for column in frame.columns[frame.columns >= width])
+                and all(frame[column].eq("").all() for column in kinds if column >= width)
             ):
                 chunk = _chunk_of(frame, numbers, labels)
                 if not (np.isnan(chunk.numbers.min(initial=0)) or any("" in names for _, names in chunk.labels)):

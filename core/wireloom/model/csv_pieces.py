@@ -14,6 +14,8 @@ _BYTES_IN_A_PIECE, _CELLS_IN_A_PIECE = 15 << 19, 1_000_000
 """Smaller pieces spend more of their time in Python, and larger ones take pandas' buffers from fresh pages."""
 _FEWEST_ROWS, _MOST_CELLS = 3000, 2_400_000
 """A wide table has larger pieces, since Python's time goes with the columns."""
+_BLOCK = 2**17
+"""For each byte that it is given at once, the parser reserves room for a cell and a row."""
 _LINE_END = re.compile(rb"[\r\n]")
 
 
@@ -43,18 +45,18 @@ class Feed(io.IOBase):
     """
 
     def __init__(self, file: io.BufferedReader, end: int, front: bytes = b"") -> None:
-        self._file, self._end, self._front = file, end, io.BytesIO(front)
+        self._file, self._left, self._front = file, end - file.tell(), io.BytesIO(front)
         self._last = ord("\n")
         self.quotes, self.has_spaced_quote = 0, False
 
     def read(self, size: int = -1) -> bytes:
         if front := self._front.read(size):
             return front
-        left = self._end - self._file.tell()
-        block = self._file.read(left if size < 0 else min(size, left))
-        if 1 < len(block) < left and block.endswith(b"\r"):
+        block = self._file.read(self._left if size < 0 else min(size, self._left, _BLOCK))
+        if 1 < len(block) < self._left and block.endswith(b"\r"):
             block = block[:-1]
             self._file.seek(-1, io.SEEK_CUR)
+        self._left -= len(block)
         codes = np.frombuffer(block, np.uint8)
         if b'"' in block:
             places = np.flatnonzero(codes == ord('"'))
