@@ -301,8 +301,9 @@ class TimeLoop:
         increments = [self._now(sampled.increments) for sampled in self.system.clocks]
         trained = {variable for part in increments for variable in part.targets}
         later = len(due) > 1 or any(variable in trained for part in updates for variable in part.targets)
-        for is_due, update, increment in zip(due, updates, increments, strict=True):
+        for is_due, clock, update, increment in zip(due, self.clocks, updates, increments, strict=True):
             with when(is_due):
+                clock.tick()
                 self._commit(update, Part([]) if later else increment)
         for is_due, increment in zip(due if later else [], increments, strict=False):
             with when(is_due):
@@ -311,10 +312,8 @@ class TimeLoop:
             self._watch()
             self._disturb()
         for is_due, clock in zip(due, self.clocks, strict=True):
-            with when(is_due):
-                clock.tick()
-                with when((whole(clock.count.get()) & (SWEEP_EVERY - 1)) == 0):
-                    self._check(*self.system.swept)
+            with when(is_due), when((whole(clock.count.get()) & (SWEEP_EVERY - 1)) == 0):
+                self._check(*self.system.swept)
 
     def _watch(self) -> None:
         """Check the states. A sum of them tells more quickly that none has failed."""
@@ -378,7 +377,14 @@ class TimeLoop:
             arrived = arrived & ~row_is_behind()
         with when(arrived):
             self.stage.set(Stage.ARRIVED)
-            self._arrive()
+            if self._leaps and len(self.clocks) == 1 and not self.system.jumps:
+                # Well before the horizon, only the clock can have led here.
+                self._dues[0].set(True)
+                horizon = self.horizon.get()
+                with when(~(self.t.get() < horizon - 4 * (self._reach(horizon) - horizon)), rare=True):
+                    self._arrive()
+            else:
+                self._arrive()
             if self.system.delays:
                 self.delays.step_limit.set(np.inf)
             if self.crossings:
