@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from wireloom.allocator import keep_large_blocks
 from wireloom.codegen import jit
 from wireloom.codegen.arrays import LINE, whole_lines
 from wireloom.codegen.emitter import HEADER, emit
@@ -16,10 +17,7 @@ from wireloom.trace.program import Statement, Variable
 
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
-
-np.empty(2**25 - 2**16, np.uint8)
-"""Once glibc has freed a block this large, it keeps smaller ones for reuse, where each would cost page faults again.
-It ignores blocks from 32 MiB up."""
+keep_large_blocks()
 
 
 def _address(array: np.ndarray) -> int:

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from wireloom.allocator import own_heap
 from wireloom.errors import DiagramError, quoted
 from wireloom.model.csv_layout import UNDECODABLE, as_text, find_layout, is_number, open_text, rows_of
 from wireloom.model.csv_pieces import Feed, Piece, pieces, whole_rows
@@ -113,7 +114,7 @@ class CsvFile(TableFile):
         # Few files need the other values of these two options, each of which slows the parser by a third.
         errors = "strict"
         while True:
-            with piece.open() as file:
+            with piece.open() as file, own_heap():
                 feed = Feed(file, piece.end, sample)
                 try:
                     frame = pd.read_csv(
