@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_BYTES_IN_A_PIECE, _CELLS_IN_A_PIECE = 15 << 19, 1_000_000
+_BYTES_IN_A_PIECE, _CELLS_IN_A_PIECE = 15 << 19, 1_400_000
 """Smaller pieces spend more of their time in Python, and larger ones take pandas' buffers from fresh pages."""
 _FEWEST_ROWS, _MOST_CELLS = 3000, 2_400_000
 """A wide table has larger pieces, since Python's time goes with the columns."""
