@@ -278,3 +278,11 @@ def test_the_parser_gets_the_same_lines_in_blocks_of_any_size(text, size):
     fed = b"".join(iter(lambda: feed.read(size), b"")).decode()
     assert fed.replace("\r\n", "\n") == "front\n" + io.StringIO(text, None).read()
     assert (feed.quotes, feed.has_spaced_quote) == (text.count('"'), ' "' in text)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_millions_of_short_cells_keep_their_order(table, end):
+    """The parser gets more bytes at once than it asks for, and the last pieces are shorter."""
+    digits = np.random.default_rng(0).integers(10, size=(1_200_000, 2))
+    lines = np.array([f"{a},{b}{end}" for a in range(10) for b in range(10)])[digits @ [10, 1]]
+    np.testing.assert_array_equal(table(f"a,b{end}" + "".join(lines.tolist())).numbers(), digits)

@@ -109,13 +109,11 @@ class CsvFile(TableFile):
         with piece.open() as file:
             is_spaced = f"{self.layout.separator} ".encode() in file.peek()
             sample = self._sample(next(self._rows(file), []), labels)
-        # From pandas 3.1 on, numbers are rounded correctly without this option, which is then deprecated.
-        exact = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
         # Few files need the other values of these two options, each of which slows the parser by a third.
         errors = "strict"
         while True:
             with piece.open() as file, own_heap():
-                feed = Feed(file, piece.end, sample)
+                feed = Feed(file, piece.end, sample, int((piece.end - piece.start) / self.layout.bytes_in_a_cell))
                 try:
                     frame = pd.read_csv(
                         feed,
@@ -127,7 +125,6 @@ class CsvFile(TableFile):
                         index_col=sorted(set(labels)) or False,
                         na_filter=False,
                         low_memory=False,
-                        **exact,
                     )
                 except UnicodeDecodeError:
                     if errors == UNDECODABLE:

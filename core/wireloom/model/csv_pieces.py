@@ -15,7 +15,8 @@ _BYTES_IN_A_PIECE, _CELLS_IN_A_PIECE = 15 << 19, 1_400_000
 _FEWEST_ROWS, _MOST_CELLS = 3000, 2_400_000
 """A wide table has larger pieces, since Python's time goes with the columns."""
 _BLOCK = 2**17
-"""For each byte that it is given at once, the parser reserves room for a cell and a row."""
+"""For each byte that it is given at once, the parser reserves room for a cell and a row. So a first block with a byte
+for each cell spares it copying as it grows, and small ones after that keep it from reserving more."""
 _LINE_END = re.compile(rb"[\r\n]")
 
 
@@ -41,22 +42,23 @@ class Piece(NamedTuple):
 class Feed(io.IOBase):
     """Bytes for pandas' parser, which works on UTF-8. Those of a file object would be decoded and encoded again.
 
-    It gives `front`, and then a file up to `end`, of which it counts the `quotes`.
+    It gives `front`, and then a file up to `end`, of which it counts the `quotes`. Like a text file, it may give four
+    bytes for each character that is asked for.
     """
 
-    def __init__(self, file: io.BufferedReader, end: int, front: bytes = b"") -> None:
+    def __init__(self, file: io.BufferedReader, end: int, front: bytes = b"", cells: int = 0) -> None:
         self._file, self._left, self._front = file, end - file.tell(), io.BytesIO(front)
-        self._last = ord("\n")
+        self._last, self._most = ord("\n"), max(cells, _BLOCK)
         self.quotes, self.has_spaced_quote = 0, False
 
     def read(self, size: int = -1) -> bytes:
         if front := self._front.read(size):
             return front
-        block = self._file.read(self._left if size < 0 else min(size, self._left, _BLOCK))
+        block = self._file.read(self._left if size < 0 else min(4 * size, self._left, self._most))
         if 1 < len(block) < self._left and block.endswith(b"\r"):
             block = block[:-1]
             self._file.seek(-1, io.SEEK_CUR)
-        self._left -= len(block)
+        self._left, self._most = self._left - len(block), _BLOCK
         codes = np.frombuffer(block, np.uint8)
         if b'"' in block:
             places = np.flatnonzero(codes == ord('"'))
