@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from wireloom.errors import DiagramError
 from wireloom.model.csv_file import CsvFile
 from wireloom.model.table_file import Chunk, Column, TableFile, labels_of, numbers_of, reading
 
@@ -75,10 +74,8 @@ class _Npy(_Typed):
 
 class _Parquet(_Typed):
     def __init__(self, path: Path) -> None:
-        try:
-            from pyarrow import parquet
-        except ImportError:
-            raise DiagramError(f"Reading {path} needs pyarrow. Install it with: pip install pyarrow") from None
+        from pyarrow import parquet
+
         self.stored = [name for name in parquet.read_schema(path).names if not name.startswith("__index_level_")]
         super().__init__(path, self.stored)
 

@@ -14,7 +14,6 @@ from wireloom.model.atomic import atomic_write
 from wireloom.run.exports import Arrays, optional
 from wireloom.run.result import Result
 
-_NEEDS = {".parquet": "pyarrow", ".nc": "xarray"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -23,8 +22,8 @@ def writer_of(path: str | os.PathLike[str]) -> Callable[[Result, Path], Any]:
     writers, suffix = plugins.result_writers(), Path(path).suffix.lower()
     if suffix not in writers:
         raise WireloomError(f"Cannot save {os.fspath(path)!r}: a result's file ends in one of {', '.join(writers)}.")
-    if suffix in _NEEDS:
-        optional(_NEEDS[suffix], f"A {suffix} file")
+    if suffix == ".nc":
+        optional("xarray", "A .nc file")
     return writers[suffix]
 
 
