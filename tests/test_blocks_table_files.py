@@ -286,3 +286,15 @@ def test_millions_of_short_cells_keep_their_order(table, end):
     digits = np.random.default_rng(0).integers(10, size=(1_200_000, 2))
     lines = np.array([f"{a},{b}{end}" for a in range(10) for b in range(10)])[digits @ [10, 1]]
     np.testing.assert_array_equal(table(f"a,b{end}" + "".join(lines.tolist())).numbers(), digits)
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(
+    st.lists(st.sampled_from(['5"', 'a"b"c"', "two\n7,lines", "plain"]), min_size=1, max_size=12), st.integers(1, 60)
+)
+def test_stray_quotes_beside_cells_of_several_lines_survive_any_pieces(tmp_path_factory, labels, size):
+    cells = (f'"{label}"' if "\n" in label else label for label in labels)
+    path = tmp_path_factory.mktemp("tables") / "data.csv"
+    path.write_text("n,label\n" + "".join(f"1,{cell}\n" for cell in cells))
+    with mock.patch.object(csv_pieces, "_BYTES_IN_A_PIECE", size):
+        assert wl.read_table(path, expected=["n", "label"]).labels("label") == labels

@@ -12,7 +12,7 @@ import numpy as np
 from wireloom.allocator import own_heap
 from wireloom.errors import DiagramError, quoted
 from wireloom.model.csv_layout import UNDECODABLE, as_text, find_layout, is_number, open_text, rows_of
-from wireloom.model.csv_pieces import Feed, Piece, pieces, whole_rows
+from wireloom.model.csv_pieces import Feed, Piece, pieces, whole_rows, whole_rows_by_reading
 from wireloom.model.table_file import Chunk, Labels, TableFile, labels_of, numbers_of
 from wireloom.threads import on_threads, usable_cores
 
@@ -51,6 +51,8 @@ class CsvFile(TableFile):
             if chunk is None or quotes % 2 or piece.start < reached:
                 if (whole := whole_rows(piece._replace(start=max(piece.start, reached)))) != piece:
                     piece, chunk, _ = parse(whole)
+                if chunk is None and (whole := whole_rows_by_reading(piece, self.layout.separator)) != piece:
+                    piece, chunk, _ = parse(whole)
                 if chunk is None:
                     self._audit(numbers, labels)
                     chunk = self._tidied(piece, numbers, labels)
@@ -87,7 +89,8 @@ class CsvFile(TableFile):
         """Return the rows of a piece that has passed the audit, despite its empty rows or cells."""
         *rows, end = (cells[: len(self.columns)] for cells in self._rows(io.BytesIO(piece.read() + b"\nend")))
         if end != ["end"]:
-            raise ValueError(f"the quotation mark before {quoted(end[-1][:20])} is not closed. Close it, or remove it.")
+            after = end[-1].removesuffix("end").strip()[:20]
+            raise ValueError(f"the quotation mark before {quoted(after)} is not closed. Close it, or remove it.")
         text = self._written(rows)
         return _chunk_of(self._frame(Piece(text, 0, len(text)), labels)[0], numbers, labels)
 

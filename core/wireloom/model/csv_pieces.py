@@ -5,6 +5,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -103,7 +104,7 @@ def pieces(path: Path, skipped: int, columns: int = 8, bytes_in_a_cell: float = 
 
 
 def whole_rows(piece: Piece) -> Piece:
-    """Return a piece that starts with a row, extended to the end of its last one."""
+    """Return a piece that starts with a row, extended to the end of its last one unless it has a stray quote."""
     with piece.open() as file:
         feed, spare = Feed(file, piece.end), csv.field_size_limit()
         feed.read()
@@ -112,3 +113,14 @@ def whole_rows(piece: Piece) -> Piece:
         while feed.quotes % 2 and spare > 0 and (line := _line(file)):
             feed.quotes, spare = feed.quotes + line.count(b'"'), spare - len(line)
         return piece._replace(end=file.tell())
+
+
+def whole_rows_by_reading(piece: Piece, separator: str) -> Piece:
+    """Do what `whole_rows` does, slowly, but whatever quotes there are."""
+    if b'"' in piece.read():
+        with piece.open() as file, suppress(csv.Error):
+            lines = (line.decode("latin-1") for line in iter(lambda: _line(file), b""))
+            for _ in csv.reader(lines, delimiter=separator, skipinitialspace=True):
+                if file.tell() >= piece.end:
+                    return piece._replace(end=file.tell())
+    return piece
