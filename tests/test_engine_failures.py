@@ -60,3 +60,15 @@ def test_a_failed_run_takes_no_further_instant(record_every):
     result = d.run(t_end=20, record_every=record_every, on_failure="drop")
     assert result.failed and result.t_final == 5 and result.final["count"] == 5
     np.testing.assert_array_equal(result["count"][result.t <= 5], np.floor(result.t[result.t <= 5]))
+
+
+def test_a_live_run_that_fails_while_a_condition_is_watched_keeps_its_result():
+    d = counter()
+    d.add("x", UnitDelay(), inputs=["sqrt(4 - count)"])
+    sim = d.start()
+    sim.when("count > 100")
+    with pytest.raises(wl.SimulationError, match="became NaN") as caught:
+        sim.advance(10)
+    result = caught.value.result
+    assert result.failed and result.t_final == 5 and result.final["count"] == 5
+    assert result["count"].tolist() == [0, 1, 2, 3, 4, 5]

@@ -9,6 +9,7 @@ import numpy as np
 from wireloom.run.build import Build, without_collection
 from wireloom.run.chunk import Chunk
 from wireloom.run.job import Job
+from wireloom.run.result import Result
 from wireloom.run.single import SingleRun
 from wireloom.run.snapshots import capture, guard_side, restore
 from wireloom.schedule.conditions import ARMED, GUARDS, Condition, watch_path, with_conditions
@@ -181,6 +182,9 @@ class WatchedRun(SingleRun):
         twin = WatchedRun(self.job)
         twin.load(self.snapshot(), ())
         return twin
+
+    def result(self) -> Result:
+        return self.plain().result() if self.conditions else super().result()
 
     def word(self, ref: Ref) -> int:
         """Return where a state's first element lies in `reals`."""
