@@ -209,3 +209,24 @@ def test_departures_need_no_recording(linear):
     found = wl.perturb(d, linear, t_end=1, dt=0.1, replicas=3, record=[])
     np.testing.assert_allclose(found.delta.final["x"], found.delta.parameters["k"] - 2, atol=1e-12)
     assert found.nominal.t.tolist() == found.delta.t.tolist() == [0, 1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak of memory from /proc.")
+def test_a_large_file_stays_out_of_memory_also_after_many_quick_steps(tmp_path):
+    np.save(tmp_path / "rows.npy", np.ones((50_000, 800), np.uint8))
+    code = """
+import pandas, wireloom as wl, wireloom_blocks as b
+def run(**source):
+    d = wl.Diagram()
+    d.add("quick", b.UnitDelay(period=1), inputs=["quick + 1"])
+    d.add("p", b.Patterns(**source, period=1, offset=1e6))
+    d.add("sum", b.Accumulator(), inputs=["p.x[0]"])
+    print(d.run(t_end=1e6 + 50_000, record=[]).final["sum"])
+    print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+run(data=[[1, 1]])
+run(file="rows.npy")
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+    expected, before, total, after = map(float, printed.split())
+    assert total == expected >= 50_000
+    assert after - before < 160_000, "the kilobytes of half the numbers"

@@ -90,7 +90,7 @@ class Arrays:
             name = self.f.name("%c")
             self.f.entry.append(f"{name}.at = getelementptr ptr, ptr %constants, i64 {len(self.constants)}")
             self.f.entry.append(f"{name} = load ptr, ptr {name}.at")
-            self.constants.append(np.ravel(-node.attr.astype(np.int64) if node.kind == "b" else node.attr))
+            self.constants.append(np.ascontiguousarray(-node.attr.astype(np.int64) if node.kind == "b" else node.attr))
             self.places[node] = Place(Buffer(name, node.kind, 1), dense_strides(node.shape))
         return self.places[node]
 
@@ -222,14 +222,13 @@ class Arrays:
     def write(self, target: Place, node: Node, loop: Pass, mask: Value | None = None) -> None:
         """Store all elements of a node."""
         if not self.plan.is_large(node):
-            indices = [target.index_at(list(map(Index, at))) for at in np.ndindex(node.shape)]
             elements = self.elements(node)
             # A vector that is loaded from several stores has to wait until they have all reached the cache.
-            if node in self.plan.in_vectors and indices[-1].constant - indices[0].constant == node.size - 1:
-                self.f.store(target.buffer, indices[0]._replace(step=1), self.f.assemble(elements), node.size)
+            if node in self.plan.in_vectors and target.strides == dense_strides(node.shape):
+                self.f.store(target.buffer, target.start._replace(step=1), self.f.assemble(elements), node.size, mask)
             else:
-                for index, value in zip(indices, elements, strict=True):
-                    self.f.store(target.buffer, index, value, mask=mask)
+                for position, value in zip(np.ndindex(node.shape), elements, strict=True):
+                    self.f.store(target.buffer, target.index_at(list(map(Index, position))), value, mask=mask)
             return
 
         def store(position: Position, width: int) -> None:

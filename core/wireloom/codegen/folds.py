@@ -94,7 +94,7 @@ class Fold:
 
     def _absorb(self, total: Value, operands: Sequence[Value]) -> Value:
         apply = self.arrays.instructions.apply
-        if total is self.neutral:
+        if total == self.neutral:
             return apply(self.f, e.MULTIPLY, operands) if self.how == "dot" else operands[0]
         if self.how != "dot":
             return self._combine(total, operands[0])

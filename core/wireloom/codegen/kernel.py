@@ -51,12 +51,13 @@ class Kernel:
     ) -> None:
         self.text, self.layout = emit(statements, lanes, jit.register_width(), exposed, neighbours)
         self.code = jit.machine_code(self.text)
-        self._constants = [_aligned(array) for array in self.layout.constants]
+        self._constants = [_aligned(array.ravel()) for array in self.layout.constants]
         self._addresses = np.array(list(map(_address, self._constants)), np.int64)
         self.constants_at = _address(self._addresses)
         self._maps = [found for array in self.layout.constants if (found := mapping_of(array)) is not None]
-        self.streams = bool(self._maps)
-        self.call = self._call_and_unload if self.streams and hasattr(mmap, "MADV_DONTNEED") else self.code.call
+        self.streamed = sum(array[0].nbytes for array in self.layout.constants if mapping_of(array) is not None)
+        """The bytes in one row of each constant that is a mapped file."""
+        self.call = self._call_and_unload if self.streamed and hasattr(mmap, "MADV_DONTNEED") else self.code.call
 
     def _call_and_unload(self, header: ctypes.c_void_p) -> None:
         """Give back the pages of mapped files after each call, so that a file larger than memory streams through."""

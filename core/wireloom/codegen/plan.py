@@ -2,6 +2,7 @@
 
 from bisect import bisect_right, insort
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from wireloom.codegen.lanes import EachPack, Lanes, within, written
@@ -86,7 +87,7 @@ class Plan:
         """Tell whether an array is computed by a loop over memory, and not in registers."""
         return value.size > self._small
 
-    def strips(self, value: Node | p.Variable) -> list[Strip]:
+    def strips(self, value: Node | p.Variable) -> Sequence[Strip]:
         """Return the elements of a small array that each of its registers holds."""
         return strips_of(value.shape, value in self.in_vectors)
 

@@ -1,7 +1,7 @@
 """Which small arrays of a single run are held in vectors along the signal, and which elements go together."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,12 +14,12 @@ from wireloom.trace.layout import CONCATENATE, TAKE
 from wireloom.trace.node import Node, Shape
 from wireloom.trace.reductions import SHORT
 
-Strip = list[int]
+Strip = Sequence[int]
 """The flat positions of the elements in one vector."""
 
 
 @cache
-def strips_of(shape: Shape, together: bool) -> list[Strip]:
+def strips_of(shape: Shape, together: bool) -> Sequence[Strip]:
     """Cut an array along its last axis, or else along its first, since short rows are summed side by side."""
     positions = np.arange(np.prod(shape, dtype=int)).reshape(shape).squeeze()
     if not together or positions.size < 2:

@@ -18,9 +18,11 @@ from wireloom.trace.program import Variable
 
 SLICE = 0.05
 """About how many seconds one call of the kernel takes, which is how long Ctrl-C waits."""
-STREAMING_SLICE, STREAMING_BUDGET = 0.002, 2**17
-"""The seconds and most steps of a call when a constant is a mapped file, of which each step may bring more into memory.
+STREAMING_SLICE, STREAMING_BYTES = 0.002, 2**22
+"""The seconds of a call, and the most bytes of rows, when a constant is a mapped file that each step may read further.
 Its pages take time to map, so a short call holds few."""
+STREAMING_START = 512
+"""The most steps of the first call, whose time is not known yet."""
 
 
 class Chunk:
@@ -60,9 +62,12 @@ class Chunk:
         self.workspaces: Workspaces = {}
         self._raised: dict[tuple[int, int], BaseException] = {}
         self.interrupt: list[BaseException] = []
-        self._slice, self._most = (STREAMING_SLICE, STREAMING_BUDGET) if job.kernel.streams else (SLICE, 2**40)
+        self._slice, self._most, first_call = SLICE, 2**40, 2**40
+        if row := job.kernel.streamed:
+            self._slice, self._most = STREAMING_SLICE, max(STREAMING_BYTES // row, STREAMING_START)
+            first_call = STREAMING_START
         work = job.kernel.layout.work * memory.packs * math.sqrt(memory.lanes)
-        self._budget = min(2 + int(2e8 / work), self._most // 256)
+        self._budget = min(2 + int(2e8 / work), first_call)
         if job.build.signals.callbacks:
             self._budget = 2
             memory.call_back(self._dispatcher())

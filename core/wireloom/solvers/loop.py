@@ -113,6 +113,8 @@ class TimeLoop:
         self._stepper = solver and solver.stepper(problem)
         self._target, self._pause, self._next_jump = Variable(), Variable(), Variable()
         self._ceiling, self._left = Variable((), "i"), Variable((), "i", "unmasked")
+        self._dues = [Variable((), "b", "local") for _ in self.clocks]
+        """Which clocks are due at this instant."""
         self._rows_between = self._records and not (options.rows_on_steps or options.every_step)
         self._leaps = not (solver or system.guards or self._rows_between or self._follows_time())
         """Nothing happens between instants, so one step reaches the next."""
@@ -132,7 +134,6 @@ class TimeLoop:
         with when(self.stage.get() == Stage.NEW):
             self._start()
         self._left.set(self.budget.get())
-        self._dues = [Variable.local((), "b") for _ in self.clocks]
         self._arrive()
         with loop(self._active):
             self._left.set(self._left.get() - 1)
@@ -303,7 +304,7 @@ class TimeLoop:
         later = len(due) > 1 or any(variable in trained for part in updates for variable in part.targets)
         for is_due, clock, update, increment in zip(due, self.clocks, updates, increments, strict=True):
             with when(is_due):
-                clock.tick()
+                clock.tick()  # First, so that its slow division overlaps the rest.
                 self._commit(update, Part([]) if later else increment)
         for is_due, increment in zip(due if later else [], increments, strict=False):
             with when(is_due):
@@ -378,7 +379,8 @@ class TimeLoop:
         with when(arrived):
             self.stage.set(Stage.ARRIVED)
             if self._leaps and len(self.clocks) == 1 and not self.system.jumps:
-                # Well before the horizon, only the clock can have led here.
+                # More than a few roundings before the horizon, only the clock can have led here. The test is negated
+                # because an infinite horizon makes it NaN.
                 self._dues[0].set(True)
                 horizon = self.horizon.get()
                 with when(~(self.t.get() < horizon - 4 * (self._reach(horizon) - horizon)), rare=True):

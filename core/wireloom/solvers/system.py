@@ -113,7 +113,7 @@ class System:
     checks: Part
     """The checks of unsampled outputs that the derivative does not read."""
     watched: list[Part]
-    """The checks that states are still numbers, after each update. Each has one value, which is NaN if it fails."""
+    """The checks that states are still numbers, after each update. Each passes if its one value is not NaN."""
     swept: list[Part]
     """The same for large trainable states, which never recover and so are checked less often."""
     row: Part
