@@ -1,9 +1,10 @@
-"""One pass of the delta rule over a large CSV file, compiling included, against the time that pandas needs to parse it.
+"""One pass of the delta rule over a large CSV file, from the diagram, against the time that pandas needs to parse it.
 
 python benchmarks/streaming.py [MEGABYTES]
 
-pandas reads the file whole, on all cores, and in chunks, as it must if the file is larger than memory. Compiling and
-learning are also timed alone, on rows that have been parsed before. The rest is the time of streaming itself.
+pandas reads the file whole, on all cores, and in chunks, as it must if the file is larger than memory. Both are warm:
+each run traces its diagram anew, but finds the machine code of the first. Tracing and learning are also timed alone, on
+rows that have been parsed before. The rest is the time of streaming itself.
 """
 
 import gc
@@ -93,4 +94,4 @@ if __name__ == "__main__":
                 f"{name}, {path.stat().st_size / 1e6:.0f} MB: Wireloom {ours:.2f} s, {learning:.2f} s to learn{memory}"
             )
             print(f"  {ours / whole:.2f} times pandas whole, {ours / chunked:.2f} in chunks (target: at most {TARGET})")
-            print(f"  without compiling and learning: {(ours - learning) / whole:.2f} times pandas whole")
+            print(f"  without tracing and learning: {(ours - learning) / whole:.2f} times pandas whole")

@@ -11,13 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_BYTES_IN_A_PIECE, _CELLS_IN_A_PIECE = 15 << 19, 1_400_000
+_BYTES_IN_A_PIECE, _CELLS_IN_A_PIECE = 15 << 19, 1_290_000
 """Smaller pieces spend more of their time in Python, and larger ones take pandas' buffers from fresh pages."""
 _FEWEST_ROWS, _MOST_CELLS = 3000, 2_400_000
 """A wide table has larger pieces, since Python's time goes with the columns."""
-_BLOCK = 2**17
-"""For each byte that it is given at once, the parser reserves room for a cell and a row. So a first block with a byte
-for each cell spares it copying as it grows, and small ones after that keep it from reserving more."""
 _LINE_END = re.compile(rb"[\r\n]")
 
 
@@ -43,23 +40,24 @@ class Piece(NamedTuple):
 class Feed(io.IOBase):
     """Bytes for pandas' parser, which works on UTF-8. Those of a file object would be decoded and encoded again.
 
-    It gives `front`, and then a file up to `end`, of which it counts the `quotes`. Like a text file, it may give four
-    bytes for each character that is asked for.
+    It gives `front`, and then a file up to `end`, of which it counts the `quotes`. The parser reserves room for a cell
+    with each byte that it gets, so a first block with a byte for each of the `cells` spares it copying as it grows.
+    Like a text file, this may give four bytes for each character that is asked for.
     """
 
     def __init__(self, file: io.BufferedReader, end: int, front: bytes = b"", cells: int = 0) -> None:
         self._file, self._left, self._front = file, end - file.tell(), io.BytesIO(front)
-        self._last, self._most = ord("\n"), max(cells, _BLOCK)
+        self._last, self._cells = ord("\n"), cells
         self.quotes, self.has_spaced_quote = 0, False
 
     def read(self, size: int = -1) -> bytes:
         if front := self._front.read(size):
             return front
-        block = self._file.read(self._left if size < 0 else min(4 * size, self._left, self._most))
+        block = self._file.read(self._left if size < 0 else min(max(size, self._cells), 4 * size, self._left))
         if 1 < len(block) < self._left and block.endswith(b"\r"):
             block = block[:-1]
             self._file.seek(-1, io.SEEK_CUR)
-        self._left, self._most = self._left - len(block), _BLOCK
+        self._left, self._cells = self._left - len(block), 0
         codes = np.frombuffer(block, np.uint8)
         if b'"' in block:
             places = np.flatnonzero(codes == ord('"'))
