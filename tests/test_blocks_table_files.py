@@ -298,3 +298,10 @@ def test_stray_quotes_beside_cells_of_several_lines_survive_any_pieces(tmp_path_
     path.write_text("n,label\n" + "".join(f"1,{cell}\n" for cell in cells))
     with mock.patch.object(csv_pieces, "_BYTES_IN_A_PIECE", size):
         assert wl.read_table(path, expected=["n", "label"]).labels("label") == labels
+
+
+@pytest.mark.parametrize("empty", range(6))
+def test_empty_rows_do_not_make_a_decimal_comma_the_separator(table, empty):
+    lines = ["kind;size", *["pear;2,5"] * 5]
+    lines.insert(empty + 1, ";")
+    assert table("\n".join(lines)).numbers(["size"]).tolist() == [[2.5]] * 5

@@ -98,10 +98,11 @@ def _body(rows: list[Row]) -> list[Row]:
     return body[:: min(sum(len(row.cells) for row in body) // _SAMPLE_CELLS, len(body) // 10) or 1]
 
 
-def _fit(rows: list[Row]) -> tuple[int, int]:
-    """Rank a separator by the numbers that it sets free, and then by the rows that it splits."""
+def _fit(rows: list[Row]) -> tuple[float, float]:
+    """Rank a separator by the numbers that it sets free in a row, and then by the share of rows that it splits."""
     body = _body(rows)
-    return sum(is_number(cell) for row in body for cell in row.cells), sum(len(row.cells) > 1 for row in body)
+    numbers, split = sum(is_number(cell) for row in body for cell in row.cells), sum(len(row.cells) > 1 for row in body)
+    return numbers / (len(body) or 1), split / (len(body) or 1)
 
 
 def _names_by_numbers(row: Row, below: list[Row], expected: Collection[str]) -> bool:
