@@ -54,15 +54,15 @@ class Kernel:
         self._constants = [_aligned(array.ravel()) for array in self.layout.constants]
         self._addresses = np.array(list(map(_address, self._constants)), np.int64)
         self.constants_at = _address(self._addresses)
-        self._maps = [found for array in self.layout.constants if (found := mapping_of(array)) is not None]
-        self.streamed = sum(array[0].nbytes for array in self.layout.constants if mapping_of(array) is not None)
+        self._maps = [(array, found) for array in self.layout.constants if (found := mapping_of(array)) is not None]
+        self.streamed = sum(array[0].nbytes for array, _ in self._maps)
         """The bytes in one row of each constant that is a mapped file."""
         self.call = self._call_and_unload if self.streamed and hasattr(mmap, "MADV_DONTNEED") else self.code.call
 
     def _call_and_unload(self, header: ctypes.c_void_p) -> None:
         """Give back the pages of mapped files after each call, so that a file larger than memory streams through."""
         self.code.call(header)
-        for mapped in self._maps:
+        for _, mapped in self._maps:
             mapped.madvise(mmap.MADV_DONTNEED)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wireloom.codegen.lanes import within
-from wireloom.codegen.lowering import JOIN, Compute
+from wireloom.codegen.lowering import Compute
 from wireloom.trace import program as p
 from wireloom.trace.layout import CONCATENATE, TAKE
 from wireloom.trace.node import Node, Shape
@@ -48,7 +48,7 @@ def in_vectors(statements: list[Any], small: int) -> set[Node | p.Variable]:
         match one:
             case Compute(node):
                 add(node, [node.attr] if node.op is p.READ else node.args)
-                if node.op in (CONCATENATE, JOIN) or (node.op is TAKE and node.args[1].shape):
+                if node.op is CONCATENATE or (node.op is TAKE and node.args[1].shape):
                     loose.append(node)
             case p.Assign(values):
                 for variable, value in values.items():

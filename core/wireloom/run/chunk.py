@@ -62,12 +62,11 @@ class Chunk:
         self.workspaces: Workspaces = {}
         self._raised: dict[tuple[int, int], BaseException] = {}
         self.interrupt: list[BaseException] = []
-        self._slice, self._most, first_call = SLICE, 2**40, 2**40
+        work = job.kernel.layout.work * memory.packs * math.sqrt(memory.lanes)
+        self._slice, self._most, self._budget = SLICE, 2**40, 2 + int(2e8 / work)
         if row := job.kernel.streamed:
             self._slice, self._most = STREAMING_SLICE, max(STREAMING_BYTES // row, STREAMING_START)
-            first_call = STREAMING_START
-        work = job.kernel.layout.work * memory.packs * math.sqrt(memory.lanes)
-        self._budget = min(2 + int(2e8 / work), first_call)
+            self._budget = min(self._budget, STREAMING_START)
         if job.build.signals.callbacks:
             self._budget = 2
             memory.call_back(self._dispatcher())

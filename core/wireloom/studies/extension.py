@@ -47,7 +47,7 @@ class ExtendedLoop(TimeLoop):
         super().__init__(system, options)
 
     def _update(self) -> None:
-        system, due = self.system, [self._due(clock) for clock in self.clocks]
+        system, due = self.system, [is_due.get() for is_due in self._dues]
         with when(fold(bit_or, due, constant(False))):
             self._store(
                 system.evaluate(system.before_updates, self.t.get(), given=dict(zip(system.dues, due, strict=True)))
