@@ -7,7 +7,7 @@ import networkx as nx
 import pytest
 
 import wireloom as wl
-from wireloom.compiler.flatten import flattening
+from wireloom.compiler.flatten import inlining
 from wireloom.compiler.flatten.flattening import flatten
 from wireloom.compiler.flatten.names import Ref
 from wireloom_blocks import Inport, Subsystem
@@ -254,7 +254,7 @@ def test_a_subsystem_that_includes_itself_is_refused(tmp_path):
 
 @pytest.mark.parametrize(("levels", "width", "words"), [(40, 1, "32 deep"), (12, 10, "expand to more")])
 def test_subsystems_have_limits(levels, width, words, monkeypatch):
-    monkeypatch.setattr(flattening, "MAX_INNER_BLOCKS", 1000)
+    monkeypatch.setattr(inlining, "MAX_INNER_BLOCKS", 1000)
     d = wl.Diagram()
     for _ in range(levels):
         d = diagram(**dict.fromkeys([f"s{i}" for i in range(width)], (Subsystem(diagram=d),)))

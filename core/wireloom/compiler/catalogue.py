@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from wireloom.compiler.flatten.flattening import Flat
+from wireloom.compiler.flatten.flat import Flat
 from wireloom.compiler.flatten.names import Ref
 from wireloom.compiler.program_settings import ProgramSettings
 from wireloom.errors import DiagramError

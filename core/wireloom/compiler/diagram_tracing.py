@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from wireloom import later, plugins
-from wireloom.compiler.flatten.flattening import Flat
+from wireloom.compiler.flatten.flat import Flat
 from wireloom.compiler.modes.countdowns import make_timers, refuse_random_times
 from wireloom.compiler.modes.delays import check_moving_delays
 from wireloom.compiler.modes.enabling import apply_enables

@@ -18,7 +18,7 @@ from wireloom.compiler.assemble.assembly import Assembly, assemble
 from wireloom.compiler.catalogue import Catalogue
 from wireloom.compiler.diagram_tracing import Needs, trace
 from wireloom.compiler.flatten.conditions import Condition, with_conditions
-from wireloom.compiler.flatten.flattening import Flat
+from wireloom.compiler.flatten.flat import Flat
 from wireloom.compiler.flatten.recorded_elements import with_recorded_elements
 from wireloom.compiler.program_settings import ProgramSettings
 from wireloom.compiler.result_names import ResultNames

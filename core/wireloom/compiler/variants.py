@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import Flat, flatten
+from wireloom.compiler.flatten.flat import Flat
+from wireloom.compiler.flatten.flattening import flatten
 from wireloom.errors import DiagramError
 from wireloom.host.cache import Cache
 from wireloom.host.files_read import digest_of

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import Flat, FlatBlock, flatten
+from wireloom.compiler.flatten.flat import Flat, FlatBlock
+from wireloom.compiler.flatten.flattening import flatten
 from wireloom.compiler.flatten.names import Ref, Source
 from wireloom.compiler.methods.draws import stream_key
 from wireloom.compiler.modes.scheduling import schedule

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from wireloom import plugins
 from wireloom.compiler.diagram_tracing import trace
-from wireloom.compiler.flatten.flattening import Flat, Survey, survey
+from wireloom.compiler.flatten.flat import Flat
+from wireloom.compiler.flatten.flattening import Survey, survey
 from wireloom.compiler.flatten.names import Ref, Source
 from wireloom.compiler.program_settings import ProgramSettings
 from wireloom.compiler.schedule.signals import Signals

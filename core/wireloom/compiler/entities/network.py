@@ -7,7 +7,7 @@ from functools import cached_property
 import networkx as nx
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import Flat, FlatBlock
+from wireloom.compiler.flatten.flat import Flat, FlatBlock
 from wireloom.compiler.flatten.names import Ref, Source
 from wireloom.compiler.methods.draws import stream_key
 from wireloom.compiler.schedule.signals import Signals

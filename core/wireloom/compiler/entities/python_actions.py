@@ -8,7 +8,7 @@ from wireloom.compiler.entities.network import Network
 from wireloom.compiler.entities.node_layout import NodeLayout, Packed, Place, Wait
 from wireloom.compiler.entities.python_nodes import Command, PythonNodes
 from wireloom.compiler.entities.traced_site import NodeMemory
-from wireloom.compiler.flatten.flattening import FlatBlock
+from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.methods.python_methods import (
     REPLICA,
     RETURNED,

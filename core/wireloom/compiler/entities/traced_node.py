@@ -12,7 +12,7 @@ import numpy as np
 from wireloom.compiler.entities.node_layout import QueueLayout
 from wireloom.compiler.entities.payloads import as_word, is_number, number_node, widest
 from wireloom.compiler.entities.traced_queues import QUEUES, NodeProxies
-from wireloom.compiler.flatten.flattening import FlatBlock
+from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.ir.node import CONSTANT, Node
 from wireloom.ir.primitives.elementwise import cast
 from wireloom.model.blocks.block import Block

@@ -12,7 +12,7 @@ from wireloom.compiler.entities.node_layout import Action, Fixed, NodeLayout, Pa
 from wireloom.compiler.entities.payloads import Payloads, number_node
 from wireloom.compiler.entities.traced_node import OtherNode, TracedNode
 from wireloom.compiler.entities.traced_queues import HeldBack
-from wireloom.compiler.flatten.flattening import FlatBlock
+from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.methods.draws import Rng, Size
 from wireloom.dynamics.entities.calendar import Calendar
 from wireloom.dynamics.entities.records import PARTNER, Cell

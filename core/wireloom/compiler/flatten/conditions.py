@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import Flat, FlatBlock
+from wireloom.compiler.flatten.flat import Flat, FlatBlock
 from wireloom.compiler.flatten.names import Ref, Source
 from wireloom.errors import DiagramError, quoted
 from wireloom.model.blocks.block import Block

@@ -25,6 +25,9 @@ class Gates(NamedTuple):
     """The innermost one, which samples the block."""
 
 
+NO_GATES = Gates()
+
+
 def gate_path(subsystem: str, field: str) -> str:
     """Return the path of the gate for a subsystem's `enable` or `trigger`. No name that a user chooses equals it."""
     return f"{subsystem}.in.{field}"

@@ -106,3 +106,9 @@ class Names:
 
     def _paths(self) -> list[str]:
         return [*self.blocks, *self.exports, *sorted(self.parameters)]
+
+
+def prefix_of(path: str) -> str:
+    """Return the prefix of the diagram that holds the block at a path."""
+    head, dot, _ = path.rpartition(".")
+    return head + dot

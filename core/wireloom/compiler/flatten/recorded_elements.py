@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from fractions import Fraction
 
-from wireloom.compiler.flatten.flattening import Flat, FlatBlock
+from wireloom.compiler.flatten.flat import Flat, FlatBlock
 from wireloom.errors import DiagramError
 from wireloom.model.blocks.block import Port
 from wireloom.model.elements import split_element

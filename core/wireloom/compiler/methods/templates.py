@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import FlatBlock
+from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.methods.draws import Draw, Rng, stream_key
 from wireloom.compiler.schedule.tasks import MANY_BLOCKS, Task
 from wireloom.ir.checks import Check

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from wireloom.compiler.flatten.flattening import FlatBlock
+from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.schedule.signals import Signals
 from wireloom.compiler.schedule.tasks import BlockState, Task
 from wireloom.ir.node import Node

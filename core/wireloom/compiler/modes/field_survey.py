@@ -12,7 +12,7 @@ from fractions import Fraction
 import numpy as np
 
 from wireloom.compiler.flatten.block_errors import ErrorsInBlock
-from wireloom.compiler.flatten.flattening import Flat
+from wireloom.compiler.flatten.flat import Flat
 from wireloom.compiler.flatten.names import Ref, Source
 from wireloom.compiler.program_settings import ProgramSettings
 from wireloom.compiler.schedule.clocks import Clocks, Timing

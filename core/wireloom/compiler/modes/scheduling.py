@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from wireloom.compiler.flatten.block_errors import ErrorsInBlock
-from wireloom.compiler.flatten.flattening import Flat, FlatBlock
+from wireloom.compiler.flatten.flat import Flat, FlatBlock
 from wireloom.compiler.modes.delays import order_readers_after_inputs
 from wireloom.compiler.modes.enabling import order_samples_after_gates
 from wireloom.compiler.modes.field_survey import FieldKey, survey_fields

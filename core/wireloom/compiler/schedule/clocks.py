@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from wireloom.compiler.flatten.flattening import FlatBlock
+from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.program_settings import ProgramSettings
 from wireloom.compiler.schedule.tasks import BlockState, Task, Tasks, tracks
 from wireloom.errors import DiagramError

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import Flat, FlatBlock
+from wireloom.compiler.flatten.flat import Flat, FlatBlock
 from wireloom.compiler.flatten.names import Ref, Source
 from wireloom.compiler.methods.application import Methods, unchanged
 from wireloom.compiler.methods.mistakes import explained, states_set

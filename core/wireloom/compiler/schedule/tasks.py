@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeVar
 
-from wireloom.compiler.flatten.flattening import Flat, FlatBlock
+from wireloom.compiler.flatten.flat import Flat, FlatBlock
 from wireloom.compiler.flatten.names import Ref, Source
 from wireloom.compiler.schedule.algebraic_loops import AlgebraicLoop, order_with_loops
 from wireloom.ir.checks import Check

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wireloom.compiler.assemble.time_events import JumpRewriter
-from wireloom.compiler.flatten.flattening import FlatBlock
+from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.schedule.signals import Signals
 from wireloom.compiler.schedule.tasks import Task, sources_of
 from wireloom.compiler.schedule.white_noise import traced_args

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from wireloom.compiler.flatten.flattening import FlatBlock
+from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.switches.blending import Blender, Weights
 from wireloom.compiler.switches.constraints import Constraint, Solution, choice_for, slope_by, solve_constraints
 from wireloom.compiler.switches.corners import TWO_CONTACTS, Contacts, depths_of_contacts

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import FlatBlock
+from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.schedule.tasks import Task
 from wireloom.ir.elementary.friction import FRICTION
 from wireloom.ir.elementary.remainders import FLOOR_DIVIDE, FMOD, REMAINDER

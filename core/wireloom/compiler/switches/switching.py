@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import FlatBlock
+from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.schedule.signals import Signals
 from wireloom.compiler.schedule.tasks import Task
 from wireloom.compiler.switches.blending import Blender, Weights

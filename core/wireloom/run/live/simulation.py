@@ -10,7 +10,7 @@ import numpy as np
 
 from wireloom.compiler.flatten.conditions import NUMBERS, Condition, gap_of, lifted
 from wireloom.compiler.flatten.entity_wires import tap_path
-from wireloom.compiler.flatten.flattening import FlatBlock
+from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.flatten.names import Ref
 from wireloom.compiler.methods.draws import stream_key
 from wireloom.dynamics.loop.controls import Stage

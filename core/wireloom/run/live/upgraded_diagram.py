@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
 
-from wireloom.compiler.flatten.flattening import Flat, flatten_adapted
+from wireloom.compiler.flatten.flat import Flat
+from wireloom.compiler.flatten.flattening import flatten_adapted
 from wireloom.compiler.flatten.unused_fields import needs_clock
 from wireloom.model.blocks.block import Block, Composite
 from wireloom.model.diagram import Diagram

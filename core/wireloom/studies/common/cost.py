@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import FlatBlock
+from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.flatten.names import Ref
 from wireloom.errors import DiagramError, quoted
 from wireloom.model.blocks.block import Port

@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import Flat
+from wireloom.compiler.flatten.flat import Flat
 from wireloom.errors import DiagramError
 
 _NUMBERS_AT_ONCE = 2**21

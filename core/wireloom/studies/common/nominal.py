@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import ParameterValue
+from wireloom.compiler.flatten.flat import ParameterValue
 from wireloom.compiler.passes.at_means import AtMeans, UnheldWhiteNoise
 from wireloom.compiler.pipeline import Build, Pass
 from wireloom.dynamics.loop.controls import Stage

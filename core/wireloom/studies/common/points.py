@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import ParameterValue
+from wireloom.compiler.flatten.flat import ParameterValue
 from wireloom.compiler.pipeline import Build
 from wireloom.errors import DiagramError, Interrupted, SimulationError
 from wireloom.ir.trees import Tree, mapped

@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
-from wireloom.compiler.flatten.flattening import Flat, flatten
+from wireloom.compiler.flatten.flat import Flat
+from wireloom.compiler.flatten.flattening import flatten
 from wireloom.compiler.flatten.names import Source
 from wireloom.compiler.pipeline import Build, Pass, build_diagram
 from wireloom.compiler.program_settings import ProgramSettings

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from wireloom.compiler.assemble.assembly import Assembly
 from wireloom.compiler.diagram_tracing import WHITE_CLOCK, Needs
-from wireloom.compiler.flatten.flattening import Flat
+from wireloom.compiler.flatten.flat import Flat
 from wireloom.compiler.methods.python_methods import PythonMethod
 from wireloom.compiler.schedule.signals import Signals
 from wireloom.compiler.schedule.tasks import Task

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from wireloom.compiler.diagram_tracing import trace
-from wireloom.compiler.flatten.flattening import Flat
+from wireloom.compiler.flatten.flat import Flat
 from wireloom.compiler.flatten.gates import Gate
 from wireloom.compiler.flatten.names import Source
 from wireloom.compiler.methods.draws import drawn, stream_key

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import Flat
+from wireloom.compiler.flatten.flat import Flat
 from wireloom.errors import DiagramError, quoted
 from wireloom.tables.cells import is_t, split_unit, starts_with_time
 from wireloom.tables.reading import read_table

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import Flat
+from wireloom.compiler.flatten.flat import Flat
 from wireloom.compiler.flatten.names import Ref, Source
 from wireloom.compiler.schedule.signals import Signals
 from wireloom.errors import DiagramError, quoted

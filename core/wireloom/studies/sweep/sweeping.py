@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wireloom.compiler.flatten.flattening import Flat
+from wireloom.compiler.flatten.flat import Flat
 from wireloom.compiler.flatten.names import Source
 from wireloom.errors import DiagramError, quoted
 from wireloom.model.blocks.block import Probe
