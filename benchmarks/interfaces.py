@@ -83,15 +83,20 @@ def measure(family, n, path):
         family(d, n)
         return d
 
+    def ready(d):
+        model = d.compile()
+        model.start()  # This makes the machine code.
+        return model
+
     def step_by_step():
         for instant in range(1, INSTANTS + 1):
             sim.advance(instant * PERIOD)
 
-    compiling, model = milliseconds(lambda: build().compile())
+    compiling, model = milliseconds(lambda: ready(build()))
     build().save(path)
     model.run()
     sim, command = model.start(), [Path(sys.executable).with_name("wireloom"), "run", path]
-    rest = (lambda: wl.load(path).compile(), model.run, step_by_step, lambda: subprocess.check_output(command))
+    rest = (lambda: ready(wl.load(path)), model.run, step_by_step, lambda: subprocess.check_output(command))
     return [compiling, *(milliseconds(work)[0] for work in rest)]
 
 

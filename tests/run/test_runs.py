@@ -38,6 +38,14 @@ def test_another_value_of_a_parameter_reaches_all_that_rests_on_it_without_compi
     assert_allclose([first.final["x"], second.final["x"]], [np.exp(-2), 2 * np.exp(-2)], rtol=1e-7)
 
 
+def test_a_model_that_serves_only_a_gradient_makes_no_machine_code_for_a_plain_run(monkeypatch):
+    texts, machine_code = [], jit.machine_code
+    monkeypatch.setattr(jit, "machine_code", lambda text: texts.append(text) or machine_code(text))
+    found = wl.gradient(decay().compile(t_end=1, dt=0.01), "x", "rate")
+    assert found.value == pytest.approx(np.exp(-2), rel=1e-7)
+    assert len(texts) == 1
+
+
 def test_each_replica_follows_its_own_draw():
     result = decay({"uniform": [1, 3]}).run(t_end=1, dt=0.01, replicas=101, seed=1)
     rate = result.parameters["rate"]

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+from functools import cached_property
 
 import numpy as np
 
@@ -53,13 +54,17 @@ class CpuKernel(Kernel):
         self.window_numbers = WINDOW_NUMBERS
         self.largest_chunk = min(max(CHUNK_WORDS // pack_words * lanes, 1), LARGEST_CHUNK)
         self._status = program.status
-        self._code = jit.machine_code(self.text)
         self._constants = [_aligned(array.ravel()) for array in layout.constants]
         self._constant_addresses = np.array(list(map(address_of, self._constants)), np.int64)
         self._constants_at = address_of(self._constant_addresses)
         mapped = [(array, file) for array in layout.constants if (file := mapping_of(array)) is not None]
         self._mapped_files = [file for _, file in mapped]
         self._mapped_row_bytes = sum(array[0].nbytes for array, _ in mapped)
+
+    @cached_property
+    def _code(self) -> jit.MachineCode:
+        """Made for the first run. A model that serves only a study, or only other processes, never waits for LLVM."""
+        return jit.machine_code(self.text)
 
     def memory(self, replicas: int = 1) -> CpuMemory:
         can_unload = self._mapped_row_bytes and hasattr(mmap, "MADV_DONTNEED")
