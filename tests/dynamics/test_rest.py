@@ -183,6 +183,17 @@ def test_what_is_no_body_at_rest_leaves_its_guard_without_firing():
     assert not any(times.size for times in result.events.values())
 
 
+@pytest.mark.parametrize("settings", SOLVERS)
+def test_a_guard_on_0_that_a_strict_time_event_moves_does_not_fire(settings):
+    steps = {"a": "(t > 1)", "b": "(t > 1)*(t - 1)", "c": "(ceil(t) > 1.5)", "d": "(t + 1000 > 1001)"}
+    blocks = {}
+    for name, step in steps.items():
+        blocks |= {f"{name}v": integral(f"{step} - {name}", 0.0, f"{step} - {name}", "0"), name: integral(f"{name}v")}
+    result = wire(**blocks).run(t_end=2, **settings)
+    assert_allclose([result.final[name] for name in steps], 1 - np.cos([1, np.pi / 2 - 1, 1, 1]), rtol=1e-5)
+    assert not any(times.size for times in result.events.values())
+
+
 @pytest.mark.parametrize("bounce", ["-0.8*v if v < 0 else v", "-0.8*v if h <= 0 else v"])
 def test_a_reset_that_tests_for_an_impact_gives_rest(bounce):
     d = wire(v=integral(-2.0, np.zeros(2), "-h", bounce), h=integral("v", [0.0, 1.0]))

@@ -92,6 +92,8 @@ class Guards:
     """Which guards change a mode, as of a switch. They fire whenever they are not below 0, not only as they cross."""
     unlisted: np.ndarray | None = None
     """Which guards no block has declared, and have no events in a result."""
+    instant_end: Part | None = None
+    """At a time event, the first time at which the guards have all taken its far side. Otherwise -inf."""
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ def guards_of(layout: StorageLayout, stops: list[Task]) -> tuple[Guards | None, 
     owners = dict(zip(flags, [*tasks, *stops], strict=True))
     signs = _allocate_signs(layout, owners)
     values = stores.part([(fired, dict(zip(flags, guards, strict=True)))], checks_of(tasks), layout.at_instant)
+    ends = layout.instant_jumps.instant_ends
     places = [(task, fired.location(flag)) for flag, task in owners.items()]
     directions = np.ones(fired.variable.size)
     for task, place in places[: len(declared)]:
@@ -96,6 +97,7 @@ def guards_of(layout: StorageLayout, stops: list[Task]) -> tuple[Guards | None, 
         armed=marked(lambda task: task.name in type(task.block.block).armed_guards),
         of_modes=marked(is_of_mode),
         unlisted=marked(lambda task: task.role == "switch"),
+        instant_end=Part([reduce("max", stores.vector(ends)[0].values[0])]) if ends else None,
     ), places
 
 

@@ -21,6 +21,8 @@ from wireloom.ir.primitives.reductions import REDUCE
 
 MOST_CANDIDATES = 32
 """The longest axis along which the largest or smallest element is followed."""
+_PAST_SLACK = 1.25
+"""So many slacks after a jump, the time is no longer on it, however that sum is rounded."""
 
 
 class Line(NamedTuple):
@@ -67,6 +69,8 @@ class JumpRewriter:
         """The symbol of each side, with the value that it takes from just after the present time on."""
         self.ends: dict[Node, Node] = {}
         """The time until which each side holds."""
+        self.instant_ends: list[Node] = []
+        """For each jump that lies on the present instant, a time that is just too late for that. Otherwise -inf."""
         self._t = time
         self._in_steps = in_steps
         self._slack = self._own_slack = 2 * time_tolerance(time, start)
@@ -187,7 +191,9 @@ class JumpRewriter:
         return _either(self._positive(gap, gap.value > 0, on_zero=False), first, other)
 
     def _near(self, time: Node) -> Node:
-        return abs(self._t - time) <= self._slack
+        is_near = abs(self._t - time) <= self._slack
+        self.instant_ends.append(e.where(is_near, time + _PAST_SLACK * self._slack, -np.inf))
+        return is_near
 
     def _add_side(self, value: Node, end: Node) -> Line:
         """Return a value that is constant until the time `end`."""

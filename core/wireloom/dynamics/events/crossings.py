@@ -12,6 +12,7 @@ from wireloom.dynamics.events.search import CrossingSearch
 from wireloom.dynamics.events.sides import GuardSides
 from wireloom.dynamics.failures import not_finite
 from wireloom.dynamics.solvers.stepping import Interpolant, Problem
+from wireloom.dynamics.solvers.vector_math import larger
 from wireloom.dynamics.state_names import StateNames
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import where
@@ -46,7 +47,16 @@ class Crossings:
         with when(is_clear):
             self._search.pass_over(end - start)
         with when(~is_clear), self._search.locating(start, end) as time:
-            yield time
+            yield self._past_time_event(start, time)
+
+    def _past_time_event(self, start: Node, time: Node) -> Node:
+        """Delay a crossing that is within rounding of a time event at the step's start, until it is not.
+
+        A guard would see the states from after that event, and a strict `t > 1` from before it.
+        """
+        if not self.guards.instant_end:
+            return time
+        return larger(self._system.evaluate(self.guards.instant_end, start).values[0], time)
 
     def need_look(self, t: Node) -> Node:
         """Tell whether a guard may fire or change sides now."""
