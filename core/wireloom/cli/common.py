@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from wireloom import later
 from wireloom.cli.gallery import gallery
 from wireloom.errors import DiagramError, WireloomError, did_you_mean
 from wireloom.host.atomic import atomic_write
@@ -20,11 +21,13 @@ from wireloom.model.settings import PYTHON_ONLY, Settings
 
 if TYPE_CHECKING:
     from distributed import Client
+    from matplotlib.figure import Figure
 
     from wireloom.results.result import Result
 
 Command = Callable[..., Any]
 PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps", ".webp")
+DIAGRAM_SUFFIXES = (".toml", ".json")
 
 
 def diagram_argument(command: Command) -> Command:
@@ -162,40 +165,65 @@ def writable(path: str | os.PathLike[str], suffixes: Collection[str]) -> Path:
     raise WireloomError(f"Cannot write {os.fspath(path)!r}: {problem}.")
 
 
-def _result_path(ctx: click.Context, option: click.Parameter, path: str | None) -> Path | None:
-    from wireloom.results.writers import writer_of
+def _file_option(flag: str, help: str, suffixes_for: Callable[[str], Collection[str]]) -> Command:
+    """Return an option that names a file to write. The command receives a writable path, or None."""
 
-    if path is None:
-        return None
-    writer_of(path)
-    return writable(path, [Path(path).suffix.lower()])
+    def checked(ctx: click.Context, option: click.Parameter, path: str | None) -> Path | None:
+        return None if path is None else writable(path, suffixes_for(path))
 
-
-def _plot_path(ctx: click.Context, option: click.Parameter, path: str | None) -> Path | None:
-    return None if path is None else writable(path, PLOT_SUFFIXES)
+    return click.option(flag, metavar="FILE", callback=checked, help=help)
 
 
-def output_options(command: Command) -> Command:
-    """Add --out and --plot. The command receives `out` and `plot`, to pass to `deliver`: writable paths, or None."""
-    out = click.option(
-        "--out", metavar="FILE", callback=_result_path, help="Save as .csv, .npz, .parquet, .mat or .nc."
-    )
-    plot = click.option("--plot", metavar="FILE", callback=_plot_path, help="Save a plot as .png, .svg or .pdf.")
-    return out(plot(command))
+def out_option(what: str, suffixes: Sequence[str]) -> Command:
+    """Return the option --out, which saves `what` in a file with one of the suffixes. See `deliver`."""
+    *others, last = suffixes
+    formats = f"{', '.join(others)} or {last}" if others else last
+    return _file_option("--out", f"Save {what} as {formats}.", lambda path: suffixes)
 
 
-def deliver(result: "Result", out: Path | None, plot: Path | None, names: Sequence[str] = (), x: str = "t") -> None:
-    """Print a result's summary, and write its files."""
-    click.echo(result.summary())
-    if out:
-        result.save(out)
+def result_option(what: str) -> Command:
+    """Return the option --out for a `Result`, which takes the formats of plugins too."""
+
+    def own_suffix(path: str) -> list[str]:
+        later.writers.writer_of(path)
+        return [Path(path).suffix.lower()]
+
+    return _file_option("--out", f"Save {what} as .csv, .npz, .parquet, .mat or .nc.", own_suffix)
+
+
+def plot_option(what: str) -> Command:
+    """Return the option --plot, which saves a figure of `what`. See `deliver`."""
+    return _file_option("--plot", f"Plot {what} to a .png, .svg or .pdf file.", lambda path: PLOT_SUFFIXES)
+
+
+def deliver(
+    summary: str,
+    *,
+    out: Path | None = None,
+    save: Callable[[Path], object] | None = None,
+    plot: Path | None,
+    draw: Callable[["Figure"], "Figure"],
+) -> None:
+    """Print a summary, and write the files that --out and --plot name. `draw` fills an empty figure."""
+    click.echo(summary)
+    if out and save:
+        save(out)
         click.echo(f"Wrote {out}", err=True)
     if plot:
         from matplotlib.figure import Figure
 
-        from wireloom.view.plots import fill
-
-        figure = fill(Figure(), result, names, x)
+        figure = draw(Figure())
         with atomic_write(plot) as temporary:
             figure.savefig(temporary, dpi=130)
         click.echo(f"Wrote {plot}", err=True)
+
+
+def deliver_result(result: "Result", out: Path | None, plot: Path | None, names: Sequence[str], x: str) -> None:
+    """Deliver a `Result`, with a plot of `names` against `x`."""
+    deliver(
+        result.summary(),
+        out=out,
+        save=result.save,
+        plot=plot,
+        draw=lambda figure: later.plots.fill(figure, result, names, x),
+    )

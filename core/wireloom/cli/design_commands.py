@@ -1,21 +1,24 @@
 """The commands `trim`, `linearize` and `margins`."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
 import wireloom as wl
+from wireloom import later
 from wireloom.cli.common import (
-    PLOT_SUFFIXES,
+    DIAGRAM_SUFFIXES,
     assignments,
+    deliver,
     diagram_argument,
     listed_names,
     load,
+    out_option,
+    plot_option,
     settings_options,
-    writable,
 )
-from wireloom.cli.study_commands import write_file, write_plot
 from wireloom.errors import WireloomError
 
 Names = tuple[str, ...]
@@ -60,19 +63,21 @@ def _point(diagram: wl.Diagram, settings: dict[str, Any], at: float | None, is_s
 @click.command()
 @diagram_argument
 @_trim_options
-@click.option("--out", metavar="FILE", help="Save the diagram that starts there, as .toml or .json.")
-@click.option("--plot", metavar="FILE", help="Save the first and the steady values as .png, .svg or .pdf.")
+@out_option("the diagram that starts there", DIAGRAM_SUFFIXES)
+@plot_option("the first and the steady values")
 @settings_options
 def trim(
-    file: str, trust: bool, out: str | None, plot: str | None, settings: dict[str, Any], **trimming: Names
+    file: str, trust: bool, out: Path | None, plot: Path | None, settings: dict[str, Any], **trimming: Names
 ) -> None:
     """Print the steady state of FILE, and the parameters that give it."""
-    saved = None if out is None else writable(out, [".toml", ".json"])
-    drawn = None if plot is None else writable(plot, PLOT_SUFFIXES)
     point = _trimmed(load(file, trust), settings, **trimming)
-    click.echo(point.summary())
-    write_file(saved, lambda path: point.diagram.save(path))
-    write_plot(drawn, "linear_figures", "draw_trim", point)
+    deliver(
+        point.summary(),
+        out=out,
+        save=lambda path: point.diagram.save(path),
+        plot=plot,
+        draw=lambda figure: later.linear_figures.draw_trim(figure, point),
+    )
 
 
 @click.command()
@@ -82,8 +87,8 @@ def trim(
 @_open
 @click.option("--pade", type=int, default=4, metavar="N", help="The number of states for each delay.")
 @_point_options
-@click.option("--out", metavar="FILE", help="Save the matrices and their names as .npz.")
-@click.option("--plot", metavar="FILE", help="Save Bode's diagram and the poles as .png, .svg or .pdf.")
+@out_option("the matrices and their names", [".npz"])
+@plot_option("Bode's diagram and the poles")
 @settings_options
 def linearize(
     file: str,
@@ -92,21 +97,23 @@ def linearize(
     outputs: Names,
     opened: Names,
     pade: int,
-    out: str | None,
-    plot: str | None,
+    out: Path | None,
+    plot: Path | None,
     settings: dict[str, Any],
     **where: Any,
 ) -> None:
     """Print the linear model of FILE about its initial state, a steady state, or its state at a later time."""
-    saved = None if out is None else writable(out, [".npz"])
-    drawn = None if plot is None else writable(plot, PLOT_SUFFIXES)
     diagram = load(file, trust)
     at = _point(diagram, settings, **where)
     names = listed_names(inputs), listed_names(outputs)
     model = wl.linearize(diagram, *names, at, open=listed_names(opened), pade=pade, **settings)
-    click.echo(model.summary())
-    write_file(saved, model.save)
-    write_plot(drawn, "linear_figures", "draw_linear_model", model)
+    deliver(
+        model.summary(),
+        out=out,
+        save=model.save,
+        plot=plot,
+        draw=lambda figure: later.linear_figures.draw_linear_model(figure, model),
+    )
 
 
 @click.command()
@@ -114,24 +121,26 @@ def linearize(
 @click.argument("signal")
 @_open
 @_point_options
-@click.option("--out", metavar="FILE", help="Save the open loop's matrices as .npz.")
-@click.option("--plot", metavar="FILE", help="Save Bode's and Nyquist's diagrams as .png, .svg or .pdf.")
+@out_option("the open loop's matrices", [".npz"])
+@plot_option("Bode's and Nyquist's diagrams")
 @settings_options
 def margins(
     file: str,
     trust: bool,
     signal: str,
     opened: Names,
-    out: str | None,
-    plot: str | None,
+    out: Path | None,
+    plot: Path | None,
     settings: dict[str, Any],
     **where: Any,
 ) -> None:
     """Print the gain, phase and delay margins of the loop through SIGNAL in FILE."""
-    saved = None if out is None else writable(out, [".npz"])
-    drawn = None if plot is None else writable(plot, PLOT_SUFFIXES)
     diagram = load(file, trust)
     found = wl.margins(diagram, signal, _point(diagram, settings, **where), open=listed_names(opened), **settings)
-    click.echo(found.summary())
-    write_file(saved, found.loop.save)
-    write_plot(drawn, "linear_figures", "draw_margins", found)
+    deliver(
+        found.summary(),
+        out=out,
+        save=found.loop.save,
+        plot=plot,
+        draw=lambda figure: later.linear_figures.draw_margins(figure, found),
+    )

@@ -1,20 +1,23 @@
 """The commands `gradient` and `optimize`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
 
 import wireloom as wl
+from wireloom import later
 from wireloom.cli.common import (
-    PLOT_SUFFIXES,
+    DIAGRAM_SUFFIXES,
     assignments,
+    deliver,
     diagram_argument,
     listed_names,
     load,
+    out_option,
+    plot_option,
     settings_options,
-    writable,
 )
-from wireloom.cli.study_commands import write_file, write_plot
 
 Names = tuple[str, ...]
 _parameters = click.argument("names", nargs=-1, required=True, metavar="PARAMETER...")
@@ -24,19 +27,21 @@ _parameters = click.argument("names", nargs=-1, required=True, metavar="PARAMETE
 @diagram_argument
 @click.argument("cost")
 @_parameters
-@click.option("--out", metavar="FILE", help="Save the slopes as .npz.")
-@click.option("--plot", metavar="FILE", help="Save the largest slopes as .png, .svg or .pdf.")
+@out_option("the slopes", [".npz"])
+@plot_option("the largest slopes")
 @settings_options
 def gradient(
-    file: str, trust: bool, cost: str, names: Names, out: str | None, plot: str | None, settings: dict[str, Any]
+    file: str, trust: bool, cost: str, names: Names, out: Path | None, plot: Path | None, settings: dict[str, Any]
 ) -> None:
     """Print the slopes of COST, a formula over the final values of FILE, by parameters, fields or trainable states."""
-    saved = None if out is None else writable(out, [".npz"])
-    drawn = None if plot is None else writable(plot, PLOT_SUFFIXES)
     found = wl.gradient(load(file, trust), cost, listed_names(names), **settings)
-    click.echo(found.summary())
-    write_file(saved, found.save)
-    write_plot(drawn, "design_figures", "draw_gradient", found)
+    deliver(
+        found.summary(),
+        out=out,
+        save=found.save,
+        plot=plot,
+        draw=lambda figure: later.design_figures.draw_gradient(figure, found),
+    )
 
 
 @click.command()
@@ -48,8 +53,8 @@ def gradient(
 @click.option("--optimizer", default="auto", metavar="NAME", help="auto, adam, l-bfgs-b, slsqp or cobyqa.")
 @click.option("--iterations", type=int, metavar="N", help="Take at most so many.")
 @click.option("--rate", type=float, help="The step of adam.")
-@click.option("--out", metavar="FILE", help="Save the diagram with the best values, as .toml or .json.")
-@click.option("--plot", metavar="FILE", help="Save the course of the search as .png, .svg or .pdf.")
+@out_option("the diagram with the best values", DIAGRAM_SUFFIXES)
+@plot_option("the course of the search")
 @settings_options
 def optimize(
     file: str,
@@ -57,8 +62,8 @@ def optimize(
     cost: str,
     names: Names,
     bounds: Names,
-    out: str | None,
-    plot: str | None,
+    out: Path | None,
+    plot: Path | None,
     settings: dict[str, Any],
     **search: Any,
 ) -> None:
@@ -66,19 +71,21 @@ def optimize(
 
     After Ctrl-C, the best values so far are printed and saved.
     """
-    saved = None if out is None else writable(out, [".toml", ".json"])
-    drawn = None if plot is None else writable(plot, PLOT_SUFFIXES)
 
-    def deliver(found: Any) -> None:
-        click.echo(found.summary())
-        write_file(saved, lambda path: found.diagram.save(path))
-        write_plot(drawn, "design_figures", "draw_optimum", found)
+    def report(found: Any) -> None:
+        deliver(
+            found.summary(),
+            out=out,
+            save=lambda path: found.diagram.save(path),
+            plot=plot,
+            draw=lambda figure: later.design_figures.draw_optimum(figure, found),
+        )
 
     diagram = load(file, trust)
     try:
         found = wl.optimize(diagram, cost, listed_names(names), assignments(bounds), **search, **settings)
     except wl.Interrupted as interrupt:
         if interrupt.result is not None:
-            deliver(interrupt.result)
+            report(interrupt.result)
         raise KeyboardInterrupt from None
-    deliver(found)
+    report(found)

@@ -5,14 +5,22 @@ from typing import Any
 
 import click
 
-from wireloom.cli.common import deliver, diagram_argument, load, output_options, settings_options
+from wireloom.cli.common import (
+    deliver_result,
+    diagram_argument,
+    load,
+    plot_option,
+    result_option,
+    settings_options,
+)
 from wireloom.errors import Interrupted, SimulationError, WireloomError
 from wireloom.model.elements import split_element
 
 
 @click.command()
 @diagram_argument
-@output_options
+@result_option("the result")
+@plot_option("the result")
 @click.option("--show", "names", multiple=True, metavar="NAME", help="Plot only this signal or probe. Repeatable.")
 @click.option("--against", "x", default="t", metavar="NAME", help="Plot against this signal, in place of the time.")
 @settings_options
@@ -41,8 +49,8 @@ def run(
         if error.result is not None:
             click.echo("The run did not finish. This is what it had computed.", err=True)
             try:
-                deliver(error.result, out, plot, names, x)
+                deliver_result(error.result, out, plot, names, x)
             except (WireloomError, OSError) as write_error:
                 click.echo(f"Error: {write_error}", err=True)
         raise
-    deliver(result, out, plot, names, x)
+    deliver_result(result, out, plot, names, x)

@@ -1,7 +1,6 @@
 """The commands `propagate`, `perturb`, `sweep`, `fit` and `sobol`."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,45 +9,27 @@ import click
 import wireloom as wl
 from wireloom import later
 from wireloom.cli.common import (
-    PLOT_SUFFIXES,
     assignments,
     deliver,
+    deliver_result,
     diagram_argument,
     listed_names,
     load,
-    output_options,
+    plot_option,
+    result_option,
     settings_options,
     value_of,
-    writable,
 )
 from wireloom.errors import WireloomError
-from wireloom.host.atomic import atomic_write
 
 MOST_VALUES = 10**8
 _show = click.option("--show", "names", multiple=True, metavar="NAME", help="Plot only this signal. Repeatable.")
 
 
-def write_file(path: Path | None, save: Callable[[Path], object]) -> None:
-    """Save to the path, if one was given, and say so."""
-    if path:
-        save(path)
-        click.echo(f"Wrote {path}", err=True)
-
-
-def write_plot(path: Path | None, module: str, drawing: str, *arguments: Any) -> None:
-    """Save a figure, if a path was given. `drawing` names a function in one `module` of the package `view`."""
-    if path:
-        from matplotlib.figure import Figure
-
-        figure = getattr(getattr(later, module), drawing)(Figure(), *arguments)
-        with atomic_write(path) as temporary:
-            figure.savefig(temporary, dpi=130)
-        click.echo(f"Wrote {path}", err=True)
-
-
 @click.command()
 @diagram_argument
-@output_options
+@result_option("the moments")
+@plot_option("the means in their bands")
 @_show
 @click.option("--monte-carlo", type=click.IntRange(2), metavar="N", help="Compare with a run of N replicas.")
 @settings_options
@@ -71,14 +52,19 @@ def propagate(
         span = max(moments.t[-1] - moments.t[0], 1e-300)
         rows = {"record_every": span / 200 if plot else span}
         sampled = diagram.run(**rows | settings | {"replicas": monte_carlo, "record": record})
-    click.echo(moments.summary(sampled))
-    write_file(out, moments.save)
-    write_plot(plot, "study_figures", "draw_moments", moments, names, sampled)
+    deliver(
+        moments.summary(sampled),
+        out=out,
+        save=moments.save,
+        plot=plot,
+        draw=lambda figure: later.study_figures.draw_moments(figure, moments, names, sampled),
+    )
 
 
 @click.command()
 @diagram_argument
-@output_options
+@result_option("the departures")
+@plot_option("the nominal run and the departures")
 @_show
 @click.option("--linear", is_flag=True, help="Take the departures from the linearised equations.")
 @settings_options
@@ -91,11 +77,15 @@ def perturb(
     linear: bool,
     settings: dict[str, Any],
 ) -> None:
-    """Run the replicas in FILE as departures from the nominal run. --out saves the departures."""
+    """Run the replicas in FILE as departures from the nominal run."""
     perturbation = wl.perturb(load(file, trust), linear, **({"record": names} if names else {}) | settings)
-    click.echo(perturbation.summary())
-    write_file(out, perturbation.delta.save)
-    write_plot(plot, "study_figures", "draw_perturbation", perturbation, names)
+    deliver(
+        perturbation.summary(),
+        out=out,
+        save=perturbation.delta.save,
+        plot=plot,
+        draw=lambda figure: later.study_figures.draw_perturbation(figure, perturbation, names),
+    )
 
 
 def _axis(entry: str) -> tuple[str, Any]:
@@ -120,7 +110,8 @@ def _axis(entry: str) -> tuple[str, Any]:
 @click.command()
 @diagram_argument
 @click.argument("grid", nargs=-1, required=True, metavar="NAME=VALUES...")
-@output_options
+@result_option("the results")
+@plot_option("the results")
 @_show
 @click.option("--against", "x", default="t", metavar="NAME", help="Plot against this swept parameter or signal.")
 @settings_options
@@ -135,7 +126,7 @@ def sweep(
     settings: dict[str, Any],
 ) -> None:
     """Run FILE for every combination of some values, given as k=1,2,5 or as k=FIRST:LAST:COUNT."""
-    deliver(wl.sweep(load(file, trust), dict(map(_axis, grid)), **settings), out, plot, names, x)
+    deliver_result(wl.sweep(load(file, trust), dict(map(_axis, grid)), **settings), out, plot, names, x)
 
 
 def _table(diagram: wl.Diagram, data: str) -> Path:
@@ -156,7 +147,8 @@ def _experiment(diagram: wl.Diagram, text: str) -> wl.Experiment:
 @diagram_argument
 @click.argument("data")
 @click.argument("names", nargs=-1, required=True, metavar="PARAMETER...")
-@output_options
+@result_option("a run with the fitted parameters")
+@plot_option("the data and the fitted signals")
 @click.option("--bound", "bounds", multiple=True, metavar="NAME=[LOW,HIGH]", help="Keep a parameter in a range.")
 @click.option("--sigma", multiple=True, metavar="COLUMN=STD", help="Divide a column's residuals by this.")
 @click.option("--column", "columns", multiple=True, metavar="SIGNAL=COLUMN", help="Fit a signal to this column only.")
@@ -181,7 +173,7 @@ def fit(
 ) -> None:
     """Fit parameters of FILE to the table DATA, which has a column t and others named for signals.
 
-    DATA may also be a path from the diagram's folder. --out saves a run with the fitted parameters.
+    DATA may also be a path from the diagram's folder.
     """
     diagram = load(file, trust)
     found = wl.fit(
@@ -195,19 +187,21 @@ def fit(
         time_unit=time_unit,
         **settings,
     )
-    click.echo(found.summary())
-    write_file(out, lambda path: found.result.save(path))
-    write_plot(plot, "study_figures", "draw_fit", found)
+    deliver(
+        found.summary(),
+        out=out,
+        save=lambda path: found.result.save(path),
+        plot=plot,
+        draw=lambda figure: later.study_figures.draw_fit(figure, found),
+    )
 
 
 @click.command()
 @diagram_argument
 @click.argument("cost")
-@click.option("--plot", metavar="FILE", help="Save the indices as .png, .svg or .pdf.")
+@plot_option("the indices")
 @settings_options
-def sobol(file: str, trust: bool, cost: str, plot: str | None, settings: dict[str, Any]) -> None:
+def sobol(file: str, trust: bool, cost: str, plot: Path | None, settings: dict[str, Any]) -> None:
     """Print each random parameter's share of the variance of COST, a formula over the final values of FILE."""
-    drawn = None if plot is None else writable(plot, PLOT_SUFFIXES)
     found = wl.sobol(load(file, trust), cost, **settings)
-    click.echo(found.summary())
-    write_plot(drawn, "study_figures", "draw_sobol", found)
+    deliver(found.summary(), plot=plot, draw=lambda figure: later.study_figures.draw_sobol(figure, found))
