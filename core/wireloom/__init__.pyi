@@ -19,6 +19,7 @@ from .host.files_read import track_file as track_file
 from .model.blocks.block import Block as Block
 from .model.blocks.block import Composite as Composite
 from .model.blocks.block import Contents as Contents
+from .model.blocks.block import NewData as NewData
 from .model.blocks.block import Port as Port
 from .model.blocks.block import Probe as Probe
 from .model.blocks.declarations import EntityInput as EntityInput

@@ -1,7 +1,8 @@
 """The source of training examples."""
 
 import unicodedata
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from wireloom_blocks.learning.examples import Examples, Label, as_label, read_ex
 from wireloom_blocks.learning.shuffling import MOST_ROWS, shuffled
 
 MOST_CLASSES = 100_000
+_READ_FIELDS = ("source", "examples", "rows", "is_vector")
+"""The fields of a specialized `Patterns` that new data change."""
 Cursor = dict[str, Signal]
 """The state that says which row is shown. `Rows` lists its entries."""
 
@@ -72,10 +75,10 @@ class Patterns(_Presenter):
         examples = self._examples()
         _check_rows(self.rows, len(examples.x))
         if examples.targets is None:
-            return self.as_type(Rows, examples=examples)
+            return self.as_type(Rows, examples=examples, source=self)
         is_vector = isinstance(self.target, tuple) or np.ndim(self.targets) > 1  # type: ignore[arg-type]
         classes = self._classes(examples) if self.one_hot else None
-        return self.as_type(RowsWithTargets, examples=examples, is_vector=is_vector, classes=classes)
+        return self.as_type(RowsWithTargets, examples=examples, source=self, is_vector=is_vector, classes=classes)
 
     def _examples(self) -> Examples:
         """Read the examples from the file or from the arrays."""
@@ -154,6 +157,16 @@ def _check_rows(rows: np.ndarray | None, count: int) -> None:
         raise ValueError(f"Its 'rows' has {row:g}, but the rows are whole numbers from 0 to {count - 1}.")
 
 
+def _check_pairs(source: Patterns, changed: Mapping[str, Any]) -> None:
+    """Refuse arrays of data and targets of different lengths, of which a live run has been given only one."""
+    data, targets = source.data, source.targets
+    if data is not None and targets is not None and len(data) != len(targets) and {"data", "targets"} - changed.keys():
+        raise ValueError(
+            f"It would have {len(data)} rows of 'data', but {len(targets)} 'targets'. "
+            'Set both at once, as in sim.set({"p.data": x, "p.targets": y}).'
+        )
+
+
 def _as_index(value: Signal) -> Signal:
     return np.asarray(value).astype(int)[()]
 
@@ -171,7 +184,10 @@ class Rows(_Presenter):
     has been shown.
     """
 
+    data_fields = ("data", "targets", "file", "rows", "columns", "target")
+
     examples: Examples
+    source: Patterns
 
     cursor = wl.State()
 
@@ -186,6 +202,36 @@ class Rows(_Presenter):
     def pass_length(self) -> int:
         """Return the number of samples in one pass over the rows."""
         return self.count() * self.hold
+
+    def with_data(self, fields: Mapping[str, Any], rng: np.random.Generator) -> wl.NewData:
+        """Start a new pass, over other rows."""
+        fields = self.implied_fields(fields) | dict(fields)
+        source = self.source.replace(**fields)
+        for name in fields:
+            if isinstance(getattr(source, name), wl.Formula):
+                raise ValueError(f"During a run, its {name!r} takes values, and no formula.")
+        source.check()
+        _check_pairs(source, fields)
+        read = source.specialize(frozenset())
+        if type(read) is not type(self):
+            raise ValueError("It cannot gain or lose its output 'target' during a run. Give the new 'targets' too.")
+        block = self.bound({name: value for name, value in vars(read).items() if name in _READ_FIELDS})
+        return wl.NewData(block, {name: getattr(source, name) for name in fields}, {"cursor": block.start(rng)})
+
+    def implied_fields(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the fields that change along with new data: what those replace, and what must keep its meaning."""
+        implied: dict[str, Any] = {}
+        if "data" in given and self.source.file is not None:
+            implied |= {"file": None, "columns": None, "target": None}
+        if "file" in given:
+            implied["data"] = None
+            if self.source.columns is None and self.names and all(self.names):
+                implied["columns"] = self.names  # The new file may have them in another order.
+        if "targets" in given:
+            implied["target"] = None
+        if "target" in given:
+            implied["targets"] = None
+        return implied
 
     def used_rows(self) -> np.ndarray:
         """Return the numbers of the rows in use."""
@@ -259,6 +305,10 @@ class RowsWithTargets(Rows):
         elif not self.is_vector:
             target = target[..., 0]
         return {"x": _picked(self.examples.x, rows), "target": target}
+
+    def implied_fields(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        # Each element of a one-hot target keeps its class, whichever classes the new rows have.
+        return super().implied_fields(given) | ({"classes": self.classes} if self.classes else {})
 
     @wl.output
     def target(self, cursor: Cursor, row: Signal) -> Signal:

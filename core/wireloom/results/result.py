@@ -14,6 +14,7 @@ from wireloom.errors import WireloomError
 from wireloom.model.blocks.block import Block
 from wireloom.model.elements import split_element
 from wireloom.results.envelopes import Buckets, Envelope, envelope_of
+from wireloom.results.epochs import Passes
 from wireloom.results.intervals import Interval, confidence_interval
 from wireloom.results.named import Named, UnknownNameError
 
@@ -79,8 +80,8 @@ class Result:
     """What a single run saw of each signal between its rows, if there was anything to see."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """The setting `parameters` of the run."""
-    epoch: tuple[float, float] | None = None
-    """When the first pass over the diagram's patterns began, and how long one takes."""
+    passes: tuple[Passes, ...] = ()
+    """The passes over the diagram's patterns: one entry, and another for each time that a live run got new ones."""
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name in self.signals:

@@ -18,6 +18,7 @@ from wireloom.ir.program import Variable
 from wireloom.model.even_sampling import evenly_drawn
 from wireloom.model.parameters import Distribution
 from wireloom.model.settings import Settings
+from wireloom.results.epochs import Passes
 from wireloom.run.ensemble.numbering import Consecutive, Numbering
 from wireloom.run.state_tolerances import has_one_atol, state_tolerances
 from wireloom.run.timetable import Timetable
@@ -106,6 +107,7 @@ class Job:
             _refuse_python_on_gpu(build, settings)
         self.seed = secrets.randbits(128) if settings.seed is None else settings.seed
         self.key = stream_key(self.seed)
+        self.passes: tuple[Passes, ...] = () if build.epoch is None else (Passes(start, float(build.epoch)),)
         self.attach(build)
         self.check_end(start if end is None else end)
 

@@ -170,6 +170,6 @@ def make_result(
         blocks=build.blocks,
         reports=frozenset(reports),
         held=names.held,
-        epoch=None if build.epoch is None else (job.settings.t_start, float(build.epoch)),
+        passes=job.passes,
         **rest,
     )

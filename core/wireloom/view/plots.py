@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
-import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from wireloom.errors import WireloomError
 from wireloom.model.blocks.block import Probe
+from wireloom.results.epochs import EpochScale
 from wireloom.results.exports import estimates, final_outputs
 from wireloom.results.named import UnknownNameError
 from wireloom.results.result import Result
@@ -124,19 +124,17 @@ def _is_in_epochs(result: Result, x: str) -> bool:
     """Tell whether `x` asks for the time in epochs. A signal or a parameter of that name comes first."""
     if x != "epoch" or x in result or x in result.parameters:
         return False
-    if result.epoch is None:
+    if not result.passes:
         raise WireloomError("Epochs need a block, such as Patterns, that makes passes over its rows, all equally long.")
     return True
 
 
 def _count_in_epochs(ax: Axes, result: Result) -> None:
     """Give a panel whose axis is the time an axis of epochs in its place."""
-    assert result.epoch is not None
-    start, duration = result.epoch
+    scale = EpochScale(result.passes)
     if ax.get_xlabel() == "t":
         ax.xaxis.set_visible(False)
-        both_ways = (lambda t: (np.asarray(t) - start) / duration, lambda epoch: start + np.asarray(epoch) * duration)
-        ax.secondary_xaxis("bottom", both_ways).set_xlabel("epoch")
+        ax.secondary_xaxis("bottom", (scale.epochs, scale.times)).set_xlabel("epoch")
 
 
 def _default_names(result: Result, x: str) -> list[str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -42,6 +43,8 @@ class FlatBlock:
     """For a trainer, the paths of the blocks that it trains."""
     followed: dict[str, Source] = field(default_factory=dict)
     gates: Gates = NO_GATES
+    files: tuple[Path, ...] = ()
+    """The files that its fields named before it was specialized."""
 
     @property
     def has_processes(self) -> bool:

@@ -187,6 +187,7 @@ class Inliner:
         """Specialize and add a plain block. The names in its `entries` are looked up after `prefix`."""
         with ErrorsInBlock(path):
             cls = type(block)
+            files = tuple(file for name in cls.spec.file_fields for file in paths_in(vars(block)[name]))
             inherits = scope.period is not None and vars(block)["period"] is None
             if inherits and cls.inherits_period:
                 block = Block.replace(block, period=float(scope.period or 0))
@@ -215,7 +216,7 @@ class Inliner:
             period = scope.period
             offset = scope.offset + offset
             self.clocks_taken.update(scope.clock_givers)
-        self.blocks[path] = FlatBlock(path, block, {}, formulas, period, offset, gates=scope.gates)
+        self.blocks[path] = FlatBlock(path, block, {}, formulas, period, offset, gates=scope.gates, files=files)
         self.names.blocks[path] = block
         self.unresolved.append((self.blocks[path], entries, prefix))
 

@@ -112,6 +112,8 @@ class Block(metaclass=BlockType):
     its derivative changes only at instants, the time of the reset is computed, with no solver and no listed event."""
     runs_code: ClassVar[bool] = False
     """True marks a block that runs code from a file that it names. Loading such a block needs the user's trust."""
+    data_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that `sim.set` may change, through `with_data` of the specialized block."""
 
     period: Duration | None = None
     offset: Duration = 0.0
@@ -227,6 +229,15 @@ class Block(metaclass=BlockType):
         """For a source of training patterns, once specialized: how many of its instants one epoch takes."""
         return None
 
+    def with_data(self, fields: Mapping[str, Any], rng: np.random.Generator) -> "NewData":
+        """For a specialized block in a live run: take the values that `sim.set` gives some of its `data_fields`.
+
+        Raise `ValueError` if they do not suit the block. `rng` is for this block, replica and time alone.
+        """
+        block = Block.replace(self, **fields)
+        type(block).check(block)
+        return NewData(block, {name: vars(block)[name] for name in fields})
+
     def replace(self, /, **fields: Any) -> Self:
         """Return a copy with these fields checked and changed."""
         copy = object.__new__(type(self))
@@ -251,6 +262,18 @@ class Block(metaclass=BlockType):
         vars(copy).update(vars(self))
         vars(copy).update(values)
         return copy
+
+
+@dataclass(frozen=True)
+class NewData:
+    """What becomes of a block whose data are set during a live run. See `Block.with_data`."""
+
+    block: Block
+    """The block that runs from now on. It has the same type, and its outputs and states keep their shapes."""
+    fields: Mapping[str, Any]
+    """The overrides that turn the diagram's block into that one. Checkpoints and `Diagram.frozen` apply them."""
+    states: Mapping[str, Any] = field(default_factory=dict)
+    """New values for some of its states. The others keep theirs."""
 
 
 class FrozenBlockError(DiagramError, AttributeError):

@@ -58,8 +58,9 @@ def run_one_by_one(job: Job, first: int, count: int, between: BetweenCalls | Non
         else:
             table[len(rows) :, :, place] = rows[-1:]
             stops[place] = assembly.stops.index(run.stopped_by) + 1 if run.stopped_by else 0
-            for variable, values in run.final_values().items():
-                finals[variable][place] = values
+            # By position, since a replica that was given new data has ended on another program.
+            for final, values in zip(finals.values(), run.final_values().values(), strict=True):
+                final[place] = values
         if between:
             between(run.chunk)
     collector = RowCollector(job, done, list(assembly.probe_inputs))

@@ -91,7 +91,10 @@ class Access:
         build = self.job.build
         if ref.kind == "parameter":
             if ref.name in build.flat.fixed:
-                raise DiagramError(f"Cannot set {name!r} during the run, because it sets a period or a fixed field.")
+                raise DiagramError(
+                    f"Cannot set {name!r} during the run, because it sets a period or a fixed field. "
+                    "Start a new run with that value. To give Patterns new rows, set its field, as in 'p.data'."
+                )
             if ref.name not in build.assembly.inputs:
                 raise DiagramError(f"Cannot set {name!r}, which is a formula over other parameters. Set those.")
             return ref
@@ -101,9 +104,10 @@ class Access:
         # An output that only shows a state stands for it.
         same = [s for s in states if s.name == ref.name] or [s for s in states if places.get(s, s) == places.get(ref)]
         if not same or not spec:
-            known = ", ".join(f"{state.block}.{state.name}" for state in states)
+            data = type(build.blocks[ref.block]).data_fields if spec else ()
+            known = ", ".join(f"{ref.block}.{each}" for each in data or [state.name for state in states])
             hint = f" Try: {known}." if known else ""
-            raise DiagramError(f"Cannot set {name!r}: only states and parameters can be.{hint}")
+            raise DiagramError(f"Cannot set {name!r}: only states, parameters and data can be.{hint}")
         if same[0].name in spec.gauges or spec.states[same[0].name].history:
             what = "counts entities" if same[0].name in spec.gauges else "is the past of a delayed signal"
             raise DiagramError(f"Cannot set {name!r}, because it {what}.")

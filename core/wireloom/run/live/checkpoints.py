@@ -32,6 +32,7 @@ from wireloom.model.files.trust import granted
 from wireloom.model.settings import PYTHON_ONLY, Settings
 from wireloom.model.values import same
 from wireloom.results.entity_logs import LogColumns
+from wireloom.results.epochs import Passes
 from wireloom.run.compiled_model import Model
 from wireloom.run.job import Job
 from wireloom.run.live.format_1 import from_format_1, with_new_hints, with_switches_unset
@@ -136,6 +137,7 @@ def save(sim: Simulation, path: str | os.PathLike[str]) -> None:
         "files": {writer.encode(file): digest for file, digest in job.build.flat.files.items()},
         "horizon": snapshot.horizon,
         "paused": snapshot.is_paused,
+        "passes": job.passes,
         "state": stored(snapshot.arrays),
         "parameters": stored(sim._access.changed),
         "row count": len(rows) - 1,
@@ -265,6 +267,7 @@ def _resume(archive: _Archive, folder: Path, trust: bool) -> Simulation:
     job = model.job({}, whole=False)
     if "files" in archive.index:  # Format 1 has no hashes.
         _check_files(job.build.flat.files, archive.index["files"], folder)
+    job.passes = tuple(Passes(*map(float, each)) for each in archive.index.get("passes", job.passes))
     sim = Simulation(job, None, model.diagram, begins=False)
     for name, value in archive.section("parameters").items():
         sim._access.prepare(Ref("parameter", "", name), name, value)()

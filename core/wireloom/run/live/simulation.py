@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ from wireloom.model.formulas.formula import parse, quoted
 from wireloom.results.result import Result
 from wireloom.run.job import Job
 from wireloom.run.live.access import Access
+from wireloom.run.live.new_data import DataField, data_fields, move_to, with_new_data
 from wireloom.run.live.waited_conditions import LiveRun
 
 if TYPE_CHECKING:
@@ -223,6 +224,57 @@ class Simulation(RunView):
         """The name of the `Stop` that has ended the run, or None."""
         return self._run.stopped_by
 
+    def set(self, name: str | Mapping[str, Any], value: Any = None) -> None:
+        """Change a state, a diagram parameter, or the data of `Patterns`, as in `sim.set("p.data", rows)`.
+
+        A dict of names and values changes several, and lets data and their targets change together. Between two
+        advances, a change comes after the updates of the instant.
+        """
+        if isinstance(name, str) and name in self._data_fields:
+            self._set_several({name: value})
+        elif isinstance(name, str) or not isinstance(name, Mapping):
+            self._write(self._settable(name), name, value)
+        else:
+            self._set_several(name)
+
+    def _settable(self, name: str) -> Ref:
+        """Resolve a name that is to be set. A block's field is a likely mistake, since overrides can name it."""
+        try:
+            return self._resolve(name)
+        except DiagramError:
+            path, _, field = str(name).rpartition(".")
+            if (block := self._job.build.blocks.get(path)) is None or field not in type(block).spec.fields:
+                raise
+            is_param = field in type(block).spec.params
+            remedy = "Give it a diagram parameter as its value, and set that" if is_param else "Start a new run"
+            raise DiagramError(f"Cannot set the field {name!r} during the run. {remedy}.") from None
+
+    def _set_several(self, values: Mapping[str, Any]) -> None:
+        others = [(self._settable(key), key, new) for key, new in values.items() if key not in self._data_fields]
+        for write in others:  # A mistake in one value is to change nothing.
+            self._checked_write(*write)
+        if data := {self._data_fields[key]: new for key, new in values.items() if key in self._data_fields}:
+            self._set_data(data)
+        for write in others:
+            self._write(*write)
+
+    @cached_property
+    def _data_fields(self) -> dict[str, DataField]:
+        return data_fields(self._job.build.flat)
+
+    def _set_data(self, given: Mapping[DataField, Any]) -> None:
+        job, states = with_new_data(self._job, given, lambda path: self._generator(path, repr(self.t)))
+        if self._run.stage == Stage.SAMPLED:  # A sample has woken a process. Its update would skip the first new row.
+            self._run.run_to(self._run.horizon, Stage.OBSERVED)
+        if not self._begin_write():
+            return
+        move_to(self._run, job)
+        self._job = self._access.job = job
+        for ref, value in states.items():
+            self._access.prepare(ref, f"{ref.block}.{ref.name}", value)()
+        self._run.disturb()
+        self._end_write()
+
     def advance(self, t: float) -> None:
         """Run to a time. Its events happen and its signals are recorded, but its updates wait for the next advance."""
         run, t = self._run, float(t)
@@ -255,21 +307,34 @@ class Simulation(RunView):
         return self._access.read(ref, name)
 
     def _write(self, ref: Ref, name: str, value: Any) -> None:
-        run, member = self._run, self._member
-        commit = self._access.prepare(ref, name, value)
-        if ref.kind == "parameter":
-            self._access.check_parameter(ref.name, value)
-        is_inside = member is not None and member.timeline.is_stepping
-        if is_inside and run.stage == Stage.ENDED:
+        commit = self._checked_write(ref, name, value)
+        if not self._begin_write():
             return
-        if run.stage == _OBSERVED:
-            run.run_to(run.horizon, Stage.UPDATED)
         commit()
         if ref.kind == "parameter":
             for view in self._views.values():
                 view.refresh()
-            run.prepare_nodes()
-        if not is_inside:
+            self._run.prepare_nodes()
+        self._end_write()
+
+    def _checked_write(self, ref: Ref, name: str, value: Any) -> Callable[[], None]:
+        commit = self._access.prepare(ref, name, value)
+        if ref.kind == "parameter":
+            self._access.check_parameter(ref.name, value)
+        return commit
+
+    def _begin_write(self) -> bool:
+        """Make the updates that are due, and tell whether a write counts. That of a process after a stop does not."""
+        run, member = self._run, self._member
+        if run.stage == _OBSERVED:
+            run.run_to(run.horizon, Stage.UPDATED)
+            return True
+        return not (member and member.timeline.is_stepping and run.stage == Stage.ENDED)
+
+    def _end_write(self) -> None:
+        """Let what a write has caused happen. Inside a process, that waits for the other events of the instant."""
+        run, member = self._run, self._member
+        if not (member and member.timeline.is_stepping):
             run.fire_guards()
         if member and run.fired:
             member.wake()
