@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from wireloom.backends.rolling import roll_long_runs
+from wireloom.backends.rolling import LONG, roll_long_runs
 from wireloom.ir import program as p
 from wireloom.ir.node import CONSTANT, SYMBOL, Node, Primitive, identity, walk
 from wireloom.ir.primitives.elementwise import FMA, NOT_EQUAL, RARELY, SUBTRACT, where
@@ -136,7 +136,7 @@ class _Lowering:
                 body.copies[node] = _with_args(node, [self._place(arg, body) for arg in node.args])
                 return Compute(body.copies[node])
             case p.Assign(values):
-                return p.Assign({variable: self._place(value, body) for variable, value in values.items()})
+                return p.Assign(dict(zip(values, self._place_all(list(values.values()), body), strict=True)))
             case p.Put(variable, row, value, column):
                 column = None if column is None else self._place(column, body)
                 return p.Put(variable, self._place(row, body), self._place(value, body), column)
@@ -176,25 +176,35 @@ class _Lowering:
 
     def _place(self, root: Node, body: _LoweredBody) -> Node:
         """Return the copy of a node, after adding to the body whatever of it has not been computed yet."""
+        return self._place_all([root], body)[0]
+
+    def _place_all(self, roots: list[Node], body: _LoweredBody) -> list[Node]:
+        """Place the nodes of one statement together, so that a long formula which they share is rolled once."""
         copies = body.copies
         # A running sum takes each term as soon as that is ready, which frees its register.
-        order = walk([root], copies, backwards=FMA)
+        order = walk(roots, copies, backwards=FMA)
         if choices := {node for node in order if node.op is RARELY}:
-            self._place_choices(root, choices, body)
-            order = walk([root], copies, backwards=FMA)
-        rolled = roll_long_runs(order) if order else root
-        if rolled is not root:
-            order = walk([rolled], copies, backwards=FMA)
+            self._place_choices(roots, choices, body)
+            order = walk(roots, copies, backwards=FMA)
+        if len(order) >= LONG and (rolled := roll_long_runs(order)):
+            self._copy_all(walk([rolled.get(root, root) for root in roots], copies, backwards=FMA), body)
+            # A later statement may need a value from inside a run. The plan drops those that none does.
+            self._copy_all(walk(rolled.values(), copies), body)
+            copies |= {node: copies[new] for node, new in rolled.items()}
+        else:
+            self._copy_all(order, body)
+        return [copies[root] for root in roots]
+
+    def _copy_all(self, order: list[Node], body: _LoweredBody) -> None:
+        copies = body.copies
         for node in order:
             assert node.op not in (SYMBOL, p.READ), f"{node} ({node.attr}) is used where it is not known"
             copies[node] = self._copy(node, [copies[arg] for arg in node.args], body)
-        copies[root] = copies[rolled]
-        return copies[root]
 
-    def _place_choices(self, root: Node, choices: set[Node], body: _LoweredBody) -> None:
-        """Make a branch of each outermost `rarely` below a root, so that what only its slow side needs lies inside."""
-        outside = walk([root], choices.union(body.copies))
-        for choice in dict.fromkeys([root, *(arg for node in outside for arg in node.args)]):
+    def _place_choices(self, roots: list[Node], choices: set[Node], body: _LoweredBody) -> None:
+        """Make a branch of each outermost `rarely` below the roots, so that what only its slow side needs is inside."""
+        outside = walk(roots, choices.union(body.copies))
+        for choice in dict.fromkeys([*roots, *(arg for node in outside for arg in node.args)]):
             if choice in choices and choice not in body.copies:
                 condition, slow, usual = choice.args
                 with p.body() as statements:

@@ -4,12 +4,13 @@ The loop takes a few nanoseconds for each operation. Spelt out, each would cost 
 the more there are.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
 
-from wireloom.ir.node import Node, Primitive, Shape, constant, rebuild
+from wireloom.ir.node import CONSTANT, Node, Primitive, Shape, constant, identity, rebuild
 from wireloom.ir.primitives.elementwise import cast
 from wireloom.ir.primitives.movement import (
     CONCATENATE,
@@ -64,11 +65,27 @@ def _can_roll(node: Node) -> bool:
     return node.op.elementwise and node.size < MANY and all(value.kind != "i" for value in (node, *node.args))
 
 
-def roll_long_runs(order: list[Node]) -> Node:
-    """Return the last of some nodes, which are in topological order, with the long runs among them rolled."""
-    root = order[-1]
-    if len(order) < LONG:
-        return root
+def roll_long_runs(order: list[Node]) -> dict[Node, Node]:
+    """Return the nodes that replace some in topological order, once long runs are rolled. Without any, return none."""
+    distinct = _without_repeats(order)
+    replaced = _rolled(list(dict.fromkeys(distinct.values())))
+    return {node: replaced.get(own, own) for node, own in distinct.items()} if replaced else {}
+
+
+def _without_repeats(order: list[Node]) -> dict[Node, Node]:
+    """Return an equal node for each. Those that apply the same operation to equal arguments share one."""
+    equal: dict[Node, Node] = {}
+    by_operation: dict[Hashable, Node] = {}
+    for node in order:
+        args = tuple([equal.get(arg, arg) for arg in node.args])
+        key = identity(node) if node.op is CONSTANT else (node.op, node.attr, node.shape, node.kind, *map(id, args))
+        if key not in by_operation:
+            by_operation[key] = Node(node.op, args, node.attr, node.shape, node.kind) if args else node
+        equal[node] = by_operation[key]
+    return equal
+
+
+def _rolled(order: list[Node]) -> dict[Node, Node]:
     can_roll = {node: _can_roll(node) for node in order}
     # A level starts only where an operation that can roll needs one that cannot. Within a level, those that cannot
     # come last, so that they do not break a run.
@@ -89,7 +106,7 @@ def roll_long_runs(order: list[Node]) -> Node:
         elif replaced:
             for node in run:
                 replaced[node] = _as_gather(rebuild(node, [replaced.get(arg, arg) for arg in node.args]))
-    return replaced.get(root, root)
+    return replaced
 
 
 def _as_gather(node: Node) -> Node:

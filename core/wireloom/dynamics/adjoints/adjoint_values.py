@@ -6,13 +6,9 @@ from typing import NamedTuple
 from wireloom.dynamics.adjoints.outer_products import SMALLEST_MATRIX, WaitingProducts, outer_factors
 from wireloom.dynamics.tangents.rules import Rule
 from wireloom.ir.node import SYMBOL, Node, Substitution, symbol, walk
-from wireloom.ir.primitives.movement import full, pack, unpack
+from wireloom.ir.primitives.movement import full
 from wireloom.ir.program import Variable, assign
 from wireloom.ir.transforms.transposing import total, transposed
-
-LONG_CHANGE = 1000
-"""With more operations, a change is computed as one vector. A back end rolls so long a formula into a loop, and
-would do that once for each adjoint, with all that they share."""
 
 Terms = dict[Node, list[Node]]
 """For some symbols, the terms of a sum."""
@@ -89,8 +85,4 @@ class Adjoints:
         for node, factors in change.factors.items():
             self.waiting[node].append(substitute(factors))
         new = dict(zip(change.new, substitute(change.new.values()), strict=True))
-        small = {node: value for node, value in new.items() if node.size < SMALLEST_MATRIX}
-        if len(walk(small.values())) > LONG_CHANGE:
-            together = Variable.holding(pack(list(small.values()))).get()
-            new |= zip(small, unpack(together, [node.shape for node in small]), strict=True)
         assign({self.variables[node]: value for node, value in new.items()})

@@ -16,7 +16,7 @@ from wireloom.dynamics.tangents.track_tangents import TrackTangents
 from wireloom.dynamics.timebase import ROUNDING
 from wireloom.ir.node import Node, constant, dependents, rebuild, rewrite, symbol, walk
 from wireloom.ir.primitives import elementwise as e
-from wireloom.ir.primitives.movement import full, pack, repeat_last, take, unpack
+from wireloom.ir.primitives.movement import broadcast_to, full, pack, repeat_last, take, unpack
 from wireloom.ir.primitives.reductions import dot_along, reduce
 from wireloom.ir.transforms.derivatives import batch
 
@@ -24,6 +24,16 @@ EVENT_WINDOW = 2.0**-26
 """What crosses 0 within this part of the run so far belongs to the event: far above rounding, far below a step."""
 SAME_SHIFT = 1e-6
 """Two shifts that agree to this relative tolerance, for an arbitrary departure, belong to the same event."""
+
+Sides = dict[Node, tuple[Node, Node]]
+"""For some comparisons, where each flips now, and the value to take for it there."""
+
+
+def _with_sides(root: Node, sides: Sides) -> Node:
+    def decided(node: Node, args: list[Node]) -> Node:
+        return e.where(*sides[node], rebuild(node, args)) if node in sides else rebuild(node, args)
+
+    return rewrite([root], {}, decided)[0]
 
 
 def _first(chosen: Node, values: Node) -> Node:
@@ -92,17 +102,16 @@ class Saltation:
 
     def _one_sided(self, root: Node, has_flipped: dict[Node, Node] | None = None) -> Node:
         """Return a node with each comparison that flips now taken just before its flip, or after if `has_flipped`."""
+        return _with_sides(root, self._sides(root, has_flipped))
+
+    def _sides(self, root: Node, has_flipped: dict[Node, Node] | None = None) -> Sides:
         gaps = self._comparisons([root])
         sides = {}
         for (node, gap), rate in zip(gaps.items(), rates(list(gaps.values()), self._along_path), strict=True):
             side = e.where(has_flipped[node], rate > 0, rate < 0) if has_flipped else rate < 0
             flips_now = abs(gap) < self.window * abs(rate)
             sides[node] = flips_now, side
-
-        def decided(node: Node, args: list[Node]) -> Node:
-            return e.where(*sides[node], rebuild(node, args)) if node in sides else rebuild(node, args)
-
-        return rewrite([root], {}, decided)[0]
+        return sides
 
     def _shifts(self, gaps: Node, slope: Node, tangents: Tangents) -> tuple[Node, Node]:
         """Return which of some gaps are passing through 0 while the states move with `slope`, and their shifts."""
@@ -118,7 +127,16 @@ class Saltation:
         if gaps := list(self._comparisons([values]).values()):
             own_cause = _first(*self._shifts(pack(gaps), slope, tangents))
         inherited = e.where(self._follows_an_event(), self._last_shift, own_cause)
-        passing, shifts = self._shifts(self._one_sided(values), slope, tangents)
+        # The nominal path decides the sides. As symbols they have no ties, whose formulas would be most of the rule.
+        sides = self._sides(values)
+        unknown = {node: (symbol(node.shape, "b"), symbol(node.shape, "b")) for node in sides}
+        found = self._shifts(_with_sides(values, unknown), slope, tangents)
+        known = {
+            own: broadcast_to(new, own.shape)
+            for node in sides
+            for own, new in zip(unknown[node], sides[node], strict=True)
+        }
+        passing, shifts = rewrite(found, known)
         return e.where(passing, shifts, inherited)
 
     def _fingerprints(self, shifts: list[Node]) -> list[Node]:
