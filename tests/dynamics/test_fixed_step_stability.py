@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from equations import scalars
+from equations import scalars, vector
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -61,3 +61,30 @@ def test_a_step_that_throws_a_state_far_off_at_once_is_named(slope):
         with pytest.raises(wl.SimulationError, match=r"'x'.*too long") as error:
             model.run(parameters={"k": k})
         assert named_step(error) * k < 1
+
+
+def test_a_table_whose_last_stage_is_its_result_is_checked_too():
+    class Plugin:
+        @wl.hookimpl
+        def wireloom_solvers(self):
+            return {"acme.heun": wl.Tableau(a=["", "1", "1/2 1/2"], b="1/2 1/2 0", order=2)}
+
+    wl.plugins.register(plugin := Plugin())
+    try:
+        with pytest.raises(wl.SimulationError, match=r"'x'.*too long"):
+            scalars(x=(1, "-21*x")).run(t_end=2, dt=0.1, solver="acme.heun")
+    finally:
+        wl.plugins.unregister(plugin)
+
+
+@pytest.mark.parametrize(("solver", "stages", "share"), [("rk4", 4, 1.05), ("heun", 2, 1.25), ("euler", 1, 1.3)])
+def test_states_that_merely_turn_round_cost_few_slopes(solver, stages, share):
+    rng, calls = np.random.default_rng(0), []
+    rates = rng.uniform(0.5, 2, 200)
+
+    def slope(x):
+        calls.append(1)
+        return np.concatenate([rates * x[200:], -rates * x[:200]])
+
+    vector(slope, rng.normal(size=400), compiled=False).run(t_end=3, dt=0.01, solver=solver, record=[])
+    assert len(calls) <= share * stages * 300

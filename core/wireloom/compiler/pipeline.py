@@ -32,6 +32,7 @@ from wireloom.host.cache import Cache
 from wireloom.host.garbage import without_collection
 from wireloom.host.memory_limits import check_fits
 from wireloom.model.blocks.block import Block
+from wireloom.model.blocks.entities import EntityBlock
 
 KEPT_CONDITION_BUILDS = 64
 
@@ -137,6 +138,12 @@ class Build:
     def blocks(self) -> dict[str, Block]:
         """The diagram's blocks, by path."""
         return {path: entry.block for path, entry in self.flat.blocks.items()}
+
+    @cached_property
+    def entity_loggers(self) -> list[str]:
+        """The paths of the blocks that log entities."""
+        blocks = self.blocks.items()
+        return [path for path, block in blocks if isinstance(block, EntityBlock) and type(block).logs(block)]
 
     @cached_property
     def pass_durations(self) -> dict[str, Fraction]:

@@ -1,13 +1,11 @@
 """The entities that blocks have logged, as tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from wireloom.host.optional_imports import optional
-from wireloom.model.blocks.block import Block
-from wireloom.model.blocks.entities import EntityBlock
 from wireloom.results.named import Named
 
 if TYPE_CHECKING:
@@ -23,8 +21,8 @@ class LogColumns(NamedTuple):
     columns: dict[str, np.ndarray]
 
 
-def entity_tables(blocks: Mapping[str, Block], logs: Sequence[LogColumns]) -> Named["pandas.DataFrame"]:
-    """Return a table for each block that logs, in order of replica and then of time."""
+def entity_tables(loggers: Sequence[str], logs: Sequence[LogColumns]) -> Named["pandas.DataFrame"]:
+    """Return a table for each block that logs, given by its path, in order of replica and then of time."""
 
     def fetch(path: str) -> "pandas.DataFrame":
         pandas = optional("pandas", "A log of entities")
@@ -38,5 +36,5 @@ def entity_tables(blocks: Mapping[str, Block], logs: Sequence[LogColumns]) -> Na
                 table[column if name in table else name] = found[column]
         return pandas.DataFrame(table)
 
-    paths = {path: path for path, block in blocks.items() if isinstance(block, EntityBlock) and type(block).logs(block)}
+    paths = {path: path for path in loggers}
     return Named(paths, paths, fetch, "There is no log of entities called {}. Give a Sink 'log = true'.")

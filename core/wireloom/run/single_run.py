@@ -219,6 +219,6 @@ class SingleRun:
             stopped_by=self.stopped_by,
             failed=self.failed,
             stats=self.chunk.stats(),
-            entities=entity_tables(job.build.blocks, list(self.chunk.entity_logs())),
+            entities=entity_tables(job.build.entity_loggers, list(self.chunk.entity_logs())),
             between_rows=self._between_rows(),
         )

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
 from wireloom.dynamics.failures import not_finite
 from wireloom.dynamics.solvers.solver import Solver
-from wireloom.dynamics.solvers.stability import StabilityCheck
+from wireloom.dynamics.solvers.stability import StabilityCheck, stages_show_instability
 from wireloom.dynamics.solvers.step_control import AdaptiveStepper
 from wireloom.dynamics.solvers.stepping import Problem, StepAttempt, Stepper
 from wireloom.dynamics.solvers.tolerances import tolerances_of
@@ -67,6 +68,11 @@ class Tableau(Solver):
         self.order = order
         self.degree = len(self.dense)
         self.adaptive = bool(self.error)
+
+    @cached_property
+    def stages_show_instability(self) -> bool:
+        """Whether every unstable step ends far from its last stage."""
+        return stages_show_instability([list(map(float, row)) for row in (*self.a, self.b)])
 
     def stepper(self, problem: Problem) -> Stepper:
         if self.adaptive:
@@ -148,13 +154,13 @@ class FixedStepper(Stepper):
     def __init__(self, method: Tableau, problem: Problem) -> None:
         self.method = method
         self.problem = problem
-        self._stability = StabilityCheck(problem, method.step)
+        self._stability = StabilityCheck(problem, method.step, method.order)
 
     def attempt(self, t: Node, x: Node, end: Node) -> StepAttempt:
         method, problem = self.method, self.problem
-        _, slopes, fails = method.stages(problem, Interval(t, end, end - t), x, problem.slope(t, x))
+        states, slopes, fails = method.stages(problem, Interval(t, end, end - t), x, problem.slope(t, x))
         new = method.advanced(method.b, slopes, end - t, x)
-        self._stability.check(t, x, end, new, fails)
+        self._stability.check(t, x, end, new, fails, states[1:] if method.stages_show_instability else ())
         return StepAttempt(constant(True), end, new, lambda: method.polynomial(x, slopes, end - t))
 
 

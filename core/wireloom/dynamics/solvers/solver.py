@@ -74,7 +74,7 @@ class _FormulaStepper(Stepper):
     def __init__(self, solver: Solver, problem: Problem) -> None:
         self._solver = solver
         self._problem = problem
-        self._stability = StabilityCheck(problem, solver.step)
+        self._stability = StabilityCheck(problem, solver.step, solver.order)
 
     def attempt(self, t: Node, x: Node, end: Node) -> StepAttempt:
         problem, f = self._problem, _Evaluations(self._problem)

@@ -1,14 +1,18 @@
 """Fails a run whose fixed step makes a well-damped mode grow.
 
-Now and then a step is screened, at the cost of two slopes, and so is each that takes a state far beyond all before.
-In a damped mode that the step makes grow, a state moves against the mean of its slopes at the two ends. If one does,
-the fastest mode in the motion is found from exact products with the Jacobian. A jump has no slope and noise does not
-depend on the states, so neither shows as a mode. A limit can keep an instability bounded, with the states on its flat
-parts, so the search is repeated where the slope changes sign.
+Now and then a step is screened, and so is each that takes a state far beyond all before. Each test is dearer than the
+one before, and is only made if that leaves a doubt:
+
+1. A Runge-Kutta step whose last stage lies close to its result has no fast mode. That takes no slope.
+2. In a damped mode that the step makes grow, a state moves against the mean of its slopes at the two ends.
+3. So does a state that merely turns round. But then the iteration y = x + h*f(y) converges quickly.
+4. The fastest mode in the motion is found from exact products with the Jacobian. A jump has no slope and noise does
+   not depend on the states, so neither shows as a mode. A limit can keep an instability bounded, with the states on
+   its flat parts, so the search is repeated where the slope changes sign.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +24,7 @@ from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import cast, fma, where
 from wireloom.ir.primitives.movement import concatenate, full, stack, take
 from wireloom.ir.primitives.reductions import dot_along, reduce
-from wireloom.ir.program import Variable, assign, loop, repeat, when
+from wireloom.ir.program import Variable, assign, loop, when
 from wireloom.ir.transforms.derivatives import push_forward
 
 StepFormula = Callable[[Callable[[Node, Node], Node], Node, Node, Node], Node]
@@ -37,6 +41,11 @@ LEAST_MOTION = 1e-10
 """A step that moves a state by less than this share of itself may be lost in rounding."""
 LEAST_DAMPING = 0.08
 """The damping ratio below which a mode is nearly undamped. Euler's method makes such a mode grow at most steps."""
+CLOSE_STAGE = 1 / 16
+"""A last stage within this share of the motion from the result is close. An unstable mode must put it twice as far."""
+MOST_ITERATIONS = 8
+CONVERGED = 0.1
+"""The iteration has converged if twice in a row it changes by less than this share of what an unstable mode would."""
 CONVICTIONS = 3.0
 """In how many steps, close together, the mode must grow. A passage through a stiff spot does no lasting harm."""
 BISECTIONS = 12
@@ -60,6 +69,34 @@ def instability_text(stable_step: float) -> str:
     return f"{what}. Set dt={step:.1g} or less, or solver='auto'"
 
 
+def stages_show_instability(rows: Sequence[Sequence[float]]) -> bool:
+    """Tell whether a Runge-Kutta step strays from its stages on each damped mode that it makes grow.
+
+    `rows` has the weights of each stage, and then those of the result. A grid of modes is tried.
+    """
+    angles = np.linspace(0, np.arccos(LEAST_DAMPING), 16)
+    modes = -np.outer(np.geomspace(LEAST_DAMPING, 100, 200), np.exp(1j * angles))
+    states: list[np.ndarray] = []
+    for row in rows:
+        states.append(1 + modes * sum(weight * state for weight, state in zip(row, states, strict=True)))
+    _, *stages, new = states
+    if not stages:
+        return False
+    strays = abs(new - stages[-1]) > 2 * CLOSE_STAGE * (abs(stages[0] - 1) + abs(stages[-1] - 1))
+    return bool(np.all(strays[abs(new) > 1]))
+
+
+def _lost_in_rounding(x: Node) -> Node:
+    return LEAST_MOTION * abs(x) + 1e-290
+
+
+def _strays_from_stages(x: Node, new: Node, stages: Sequence[Node]) -> Node:
+    """Tell whether some state ends a step far from its last stage, which is a result of lower order."""
+    # Where a state turns round, one stage may not have moved, but hardly both.
+    motion = abs(stages[0] - x) + abs(stages[-1] - x)
+    return reduce("any", ~(abs(new - stages[-1]) - CLOSE_STAGE * motion <= _lost_in_rounding(x)))
+
+
 class _Motion(NamedTuple):
     """A step under suspicion. `stride` is h times the slope at its first states, at the time t in its middle."""
 
@@ -78,10 +115,12 @@ class _Motion(NamedTuple):
 class StabilityCheck:
     """Checks the steps of one fixed-step solver, whose step is given as a formula."""
 
-    def __init__(self, problem: Problem, formula: StepFormula) -> None:
+    def __init__(self, problem: Problem, formula: StepFormula, order: int) -> None:
         names = problem.names.within("stability")
         self._problem = problem
         self._formula = formula
+        self._least_rate = LEAST_DAMPING ** (1 / order)
+        """Below this, h times an eigenvalue is too small for the method's error to outweigh the mode's damping."""
         self._due = names.hint("due")
         """When the next step is screened, counted from the start of the run."""
         self._bound = names.hint("bound")
@@ -90,14 +129,19 @@ class StabilityCheck:
         self._stable_step = names.hint("stable_step")
         self._culprit = names.hint("culprit")
 
-    def check(self, t: Node, x: Node, end: Node, new: Node, fails: Node) -> None:
-        """Fail if a step from x to new is unstable, if a check of its slopes `fails`, or if new is not finite."""
+    def check(self, t: Node, x: Node, end: Node, new: Node, fails: Node, stages: Sequence[Node] = ()) -> None:
+        """Fail if a step from x to new is unstable, if a check of its slopes `fails`, or if new is not finite.
+
+        `stages` are the states at which a Runge-Kutta method took its slopes, without x.
+        """
         problem = self._problem
         is_out_of_bounds = reduce("any", ~(abs(new) <= self._bound.get()))
         is_due = t - problem.system.t_start.get() >= self._due.get()
         with when(is_out_of_bounds | reduce("any", fails) | is_due, rare=True):
+            # With a copy, the branch shares no array with its condition, which the usual path would have to store.
+            new = Variable.holding(new).get()
             is_broken = reduce("any", not_finite(new)) | reduce("any", fails)
-            self._screen(t, x, end, new)
+            self._screen(t, x, end, new, stages)
             self._bound.set(smaller(larger(HEADROOM * reduce("max", abs(new)), self._bound.get()), LARGEST_NUMBER))
             steps = (problem.horizon - problem.system.t_start.get()) / problem.largest_step
             enough = where(is_broken, 0.5, larger(smaller(steps - 0.5, CONVICTIONS), 0.5))
@@ -106,30 +150,60 @@ class StabilityCheck:
             problem.failures.check(fails, problem.system.derivative.code, end)
             problem.failures.check(not_finite(new), problem.system.state_code, end)
 
-    def _screen(self, t: Node, x: Node, end: Node, new: Node) -> None:
-        problem, h = self._problem, end - t
+    def _screen(self, t: Node, x: Node, end: Node, new: Node, stages: Sequence[Node]) -> None:
+        is_suspect, evidence = Variable.holding(False), Variable.holding(0.0)
+        with when(not stages or _strays_from_stages(x, new, stages)):
+            motion, is_in_doubt = self._suspect_motion(t, x, end, new)
+            is_suspect.set(reduce("any", motion.suspects))
+            with when(is_in_doubt, rare=True), when(self._search(motion)):
+                evidence.set(where(self._is_ruined(motion, new), CONVICTIONS, 1.0))
+        # An oscillating mode is suspect in only some of its phases, so an innocent step counts for less.
+        convictions = larger(self._convictions.get() + where(evidence.get() > 0, evidence.get(), -0.25), 0.0)
+        assign({self._convictions: convictions, self._due: self._next_screening(t, is_suspect.get(), convictions > 0)})
+
+    def _suspect_motion(self, t: Node, x: Node, end: Node, new: Node) -> tuple[_Motion, Node]:
+        """Return the step with its suspects, and whether the iteration leaves a doubt about them.
+
+        One loop takes the slope at the step's end, at its start and at each iterate, so that f is compiled once.
+        """
+        h = end - t
         # At the step's start, a state that only the time drives may have no slope yet.
         middle = fma(h, 0.5, t)
-        first, last = Variable.holding(x), Variable.holding(x)
-        with repeat(2) as side:
-            (slope,) = problem.slope(middle, where(side == 0, x, new)).values
-            assign({first: last.get(), last: slope})
-        stride = h * first.get()
-        goes_along = (sign(new - x) * (first.get() + last.get()) > 0) & ~not_finite(new)
-        is_far = ~(abs(new) <= self._bound.get())
-        overshoots = is_far & (sign(first.get()) * last.get() < 0)
-        suspects = (~goes_along | overshoots) & (abs(stride) > LEAST_MOTION * abs(x) + 1e-290)
-        is_suspect = reduce("any", suspects)
-        is_unstable = Variable.holding(False)
-        with when(is_suspect, rare=True):
-            is_unstable.set(self._search(_Motion(middle, x, h, stride, suspects)))
+        point, before, stride = Variable.holding(new), Variable.holding(x), Variable.holding(x)
+        suspects = Variable.holding(full(x.shape, False))
+        iterations, calm_iterations = Variable.holding(-1), Variable.holding(0)
+        calm_change = Variable.holding(x)
+        with loop(lambda: (calm_iterations.get() < 2) & (iterations.get() <= MOST_ITERATIONS)):
+            number = iterations.get()
+            (slope,) = self._problem.slope(middle, point.get()).values
+            move = h * slope
+            with when(number == 0):
+                assign({stride: move, suspects: self._suspects(x, new, move, before.get())})
+                calm_change.set(CONVERGED * self._least_rate * abs(move))
+                calm_iterations.set(where(reduce("any", suspects.get()), 0, 2))
+            with when(number > 0):
+                change = abs(move - before.get())
+                is_calm = change <= calm_change.get()
+                # The stride of a state that turns round is nearly 0, so the first change sets the scale as well.
+                calm_change.set(self._least_rate * (calm_change.get() + where(number == 1, CONVERGED * change, 0.0)))
+                calm_iterations.set(where(reduce("any", suspects.get() & ~is_calm), 0, calm_iterations.get() + 1))
+            assign({point: where(number < 0, x, x + move), before: move, iterations: number + 1})
+        return _Motion(middle, x, h, stride.get(), suspects.get()), calm_iterations.get() < 2
+
+    def _suspects(self, x: Node, new: Node, first: Node, last: Node) -> Node:
+        """Tell which states a step moves as an unstable mode would, given h times the slopes at its two ends."""
+        goes_along = (sign(new - x) * (first + last) > 0) & ~not_finite(new)
+        overshoots = self._is_far(new) & (sign(first) * last < 0)
+        return (~goes_along | overshoots) & (abs(first) > _lost_in_rounding(x))
+
+    def _is_far(self, new: Node) -> Node:
+        return ~(abs(new) <= self._bound.get())
+
+    def _is_ruined(self, motion: _Motion, new: Node) -> Node:
+        """Tell whether an unstable step has thrown a state far off."""
         # Until the states have a size, only a step that outruns its own slope shows that it went too far.
-        is_ruined = reduce("any", suspects & is_far & ((self._bound.get() > 0) | ~(abs(new - x) <= abs(stride))))
-        # An oscillating mode is suspect in only some of its phases, so an innocent step counts for less.
-        convictions = larger(
-            self._convictions.get() + where(is_unstable.get(), where(is_ruined, CONVICTIONS, 1.0), -0.25), 0.0
-        )
-        assign({self._convictions: convictions, self._due: self._next_screening(t, is_suspect, convictions > 0)})
+        outruns = ~(abs(new - motion.x) <= abs(motion.stride))
+        return reduce("any", motion.suspects & self._is_far(new) & ((self._bound.get() > 0) | outruns))
 
     def _next_screening(self, t: Node, is_suspect: Node, is_convicted: Node) -> Node:
         """Return when to screen again. Replicas keep to one grid of times, so that their lanes screen together."""

@@ -130,7 +130,7 @@ class _Gathered:
             failed=ended["failed"] if ended else np.zeros(count, bool),
             stats=dict(self.stats),
             returned=self.returned[:count],
-            entities=entity_tables(job.build.blocks, list(self.entity_logs)),
+            entities=entity_tables(job.build.entity_loggers, list(self.entity_logs)),
         )
 
 
