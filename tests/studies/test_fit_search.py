@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from study_diagrams import diagram
+from study_diagrams import GALLERY, diagram
 
 import wireloom as wl
 from wireloom.studies.fit.experiments import Comparison
-from wireloom_blocks import Subsystem
+from wireloom_blocks import Expression, Subsystem
 
 DECAY = 'x = { type = "Integrator", inputs = ["-k*x"], initial = "a" }'
 T = np.linspace(0.5, 6, 12)
@@ -106,3 +106,21 @@ def test_a_progress_function_cancels_a_fit():
 def test_trainable_states_are_swept_like_fields():
     d = diagram('n = { type = "Layer", size = 1, inputs = ["[2]"] }')
     assert_allclose(wl.sweep(d, {"n.weights": [[[1]], [[4]]]}, t_end=0).final["n"], [[2], [8]])
+
+
+def test_a_network_is_fitted_to_the_noise_of_its_data_and_no_further():
+    d = wl.load(GALLERY / "neural_ode.toml")
+    names = ["hidden.weights", "hidden.bias", "slope.weights", "slope.bias"]
+    with pytest.warns(RuntimeWarning, match="judge it by its residuals"):
+        found = wl.fit(d, GALLERY / "data" / "swing.csv", names, columns={"state[0]": "angle", "state[1]": "rate"})
+    assert np.std(list(found.residuals.values())) == pytest.approx(0.02, rel=0.2)
+    assert found.evaluations < 150 and not found.converged
+
+
+def test_a_large_array_of_very_different_sizes_reaches_its_minimum():
+    rates, t = np.geomspace(1e-3, 1e2, 10), np.geomspace(1e-3, 1e3, 40)
+    d = wl.Diagram(parameters={"k": 3 * rates})
+    d.add("x", Expression(formula="exp(-k*t)"))
+    found = wl.fit(d, {"t": t, "x": np.exp(-np.outer(t, rates))}, "k")
+    assert found.converged
+    assert found.parameters["k"] == pytest.approx(rates, rel=1e-4)

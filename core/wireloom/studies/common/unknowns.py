@@ -26,6 +26,9 @@ from wireloom.model.diagram import Diagram
 from wireloom.model.parameters import Distribution, Values
 from wireloom.studies.common.preparation import ENSEMBLE_SETTINGS, Study, Subject, diagram_of
 
+FEW_ELEMENTS = 8
+"""An array with more elements is large: they are taken to be of one kind, as the weights of a layer are."""
+
 
 @dataclass(frozen=True)
 class Unknowns:
@@ -78,6 +81,21 @@ class Unknowns:
     def as_parameters(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         """Cut a vector into the values of the study's parameters."""
         return {self.parameters[name]: piece for name, piece in pieces(vector, self.first).items()}
+
+    @cached_property
+    def in_large_array(self) -> np.ndarray:
+        """Whether each element belongs to a large array."""
+        return np.concatenate([np.full(own.size, own.size > FEW_ELEMENTS) for own in self.first.values()])
+
+    def units(self, vector: np.ndarray, room: np.ndarray) -> np.ndarray:
+        """Return the size by which each element's moves are measured, at most the `room` between its bounds.
+
+        The elements of a large array share theirs.
+        """
+        size = np.maximum(abs(vector), abs(self.vector))
+        typical = [np.full(np.size(own), np.sqrt(np.mean(np.square(own)))) for own in self.split(size).values()]
+        size = np.where(self.in_large_array | (size == 0), np.concatenate(typical), size)
+        return np.minimum(np.where(size > 0, size, np.where(room < np.inf, room, 1.0)), room)
 
     def is_allowed(self, vector: np.ndarray) -> bool:
         """Tell whether the blocks' checks take these values. A search must step back from those that they refuse."""

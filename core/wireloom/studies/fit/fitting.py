@@ -53,8 +53,11 @@ def fit(
         # Steps below the solver's own error only chase its noise.
         tolerance = max(rtol / 100, 1e-14)
         noise = max(SOLVER_ERROR * rtol, 1e-13) * residuals.size_of_data
+        low, high = unknowns.limits(bounds or {})
+        units = unknowns.units(unknowns.vector, high - low) if unknowns.in_large_array.any() else None
+        search = Search(residuals, low, high, tolerance, noise, residuals.size_of_data, units)
         try:
-            best, converged = Search(residuals, *unknowns.limits(bounds or {}), tolerance, noise).run(unknowns.vector)
+            best, converged = search.run(unknowns.vector)
         except KeyboardInterrupt:
             raise Interrupted(residuals.fit_at(*residuals.best, converged=False)) from None
         errors, slopes = residuals(best)
@@ -64,6 +67,7 @@ def fit(
             f"The fit has reached no minimum in {residuals.runs} runs. Start from other values, give bounds, or fit "
             "fewer parameters."
         )
+        message += " A network seldom has one, so judge it by its residuals." * (units is not None)
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return residuals.fit_at(best, errors, slopes, converged)
 

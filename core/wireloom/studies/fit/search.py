@@ -3,6 +3,9 @@
 SciPy stops when its steps or their gains are small. That also happens where its trust region is tiny, as it is from a
 start near 0 or on a bound, and on a plateau or a saddle. So wherever it stops, some points around are tried, and the
 search goes on from a lower one.
+
+SciPy measures each element's steps by its effect on the residuals. That drives the weights of a network far into
+saturation, since many have next to no effect. So with large arrays, a first descent measures steps by their sizes.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,51 +23,111 @@ STEP_FACTORS = 4.0 ** -np.arange(8)
 SIDE_STEP = 0.03
 """By what part of their size the parameters are moved, to see whether a point without a slope is a saddle."""
 MOST_SIDE_DIRECTIONS = 6
+STALL_RUNS = 10
+"""A descent has stalled if so many runs have gained less than one residual's variance each, as fitting noise does."""
+MOST_STALL_GAIN = 0.05
+"""With few residuals that is a large part of their sum of squares. A descent that gains this part has not stalled."""
+NEGLIGIBLE_GAIN = 1e-6
+"""Data without noise can be fitted ever better. So a gain is also none if it is this part of the first sum of squares,
+and of the data's own."""
 
 Residuals = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From the parameters' elements to the residuals and their Jacobian. The residuals of a failed run are infinite."""
 
 
+class _Stalled(Exception):
+    """Ends a descent."""
+
+
+class _StallWatch:
+    """Gives residuals, notes the best point, and raises `_Stalled` once the search has stalled."""
+
+    def __init__(self, residuals: Residuals, start: np.ndarray, negligible: float) -> None:
+        self.best = start
+        self._negligible = negligible
+        self._residuals = residuals
+        self._lowest: list[float] = []
+
+    def __call__(self, point: np.ndarray) -> np.ndarray:
+        residuals, lowest = self._residuals(point)[0], self._lowest
+        cost = float(residuals @ residuals)
+        if not lowest or cost < lowest[-1]:
+            self.best = point
+            lowest.append(cost)
+        else:
+            lowest.append(lowest[-1])
+        least_gain = min(STALL_RUNS / residuals.size, MOST_STALL_GAIN) * lowest[-1] + self._negligible
+        if len(lowest) > STALL_RUNS and lowest[-1 - STALL_RUNS] - lowest[-1] < least_gain:
+            raise _Stalled
+        return residuals
+
+
 @dataclass(frozen=True)
 class Search:
-    """A problem of least squares. Residuals whose norm is below `noise` are within the error of the solver."""
+    """A problem of least squares. Residuals whose norm is below `noise` are within the error of the solver.
+
+    If some unknowns are large arrays, `units` has the size by which each element's first steps are measured.
+    """
 
     residuals: Residuals
     low: np.ndarray
     high: np.ndarray
     tolerance: float
     noise: float
+    size_of_data: float
+    units: np.ndarray | None
 
     def run(self, first: np.ndarray) -> tuple[np.ndarray, bool]:
         """Return the best point, and whether it is a minimum."""
-        point = first
+        point, negligible = first, None
+        if self.units is not None:
+            negligible = NEGLIGIBLE_GAIN * min(self._cost(first), self.size_of_data**2)
+            point, _ = self._descend(first, negligible, self.units)
+            # Weights that stand in for one another have no minimum in reach. They can always fit more of the noise.
+            if not _has_redundant_elements(self.residuals(point)[1]):
+                negligible = None
         for _ in range(MOST_RESTARTS):
-            reached, has_settled = self._descend(point)
+            reached, has_settled = self._descend(point, negligible)
             if not has_settled:
-                return reached, False
+                return reached, self._cost(reached) <= self.noise**2
             lower, is_minimum = self._look_around(reached, has_moved=not np.array_equal(reached, first))
             if lower is None:
                 return reached, is_minimum
             point = lower
         return point, False
 
-    def _descend(self, start: np.ndarray) -> tuple[np.ndarray, bool]:
+    def _descend(
+        self, start: np.ndarray, negligible: float | None, units: np.ndarray | None = None
+    ) -> tuple[np.ndarray, bool]:
+        """Return where SciPy stops, and whether it has settled. Its first step has the length 1 in any `units`.
+
+        Given a `negligible` gain, it is also stopped once it has stalled.
+        """
         from scipy.optimize import least_squares
 
         # Powers of 2, so that scaling rounds nothing.
-        unit = np.where(start == 0, 1.0, np.ldexp(1.0, np.frexp(start)[1]))
-        with np.errstate(all="ignore"):
-            found = least_squares(
-                lambda x: self.residuals(x * unit)[0],
-                start / unit,
-                lambda x: self.residuals(x * unit)[1] * unit,
-                (self.low / unit, self.high / unit),
-                x_scale="jac",
-                xtol=self.tolerance,
-                ftol=self.tolerance,
-                gtol=1e-15,  # A gradient's size depends on units, so it is no test.
-            )
-        return found.x * unit, bool(found.success)
+        unit = np.where(start == 0, 1.0, np.ldexp(1.0, np.frexp(start)[1])) if units is None else units
+        origin = 0.0 if units is None else start
+
+        def point_at(x: np.ndarray) -> np.ndarray:
+            return np.clip(origin + x * unit, self.low, self.high)
+
+        watch = _StallWatch(self.residuals, start, negligible or 0.0)
+        try:
+            with np.errstate(all="ignore"):
+                found = least_squares(
+                    lambda x: self.residuals(point_at(x))[0] if negligible is None else watch(point_at(x)),
+                    (start - origin) / unit,
+                    lambda x: self.residuals(point_at(x))[1] * unit,
+                    ((self.low - origin) / unit, (self.high - origin) / unit),
+                    x_scale="jac" if units is None else 1.0,
+                    xtol=self.tolerance,
+                    ftol=self.tolerance,
+                    gtol=1e-15,  # A gradient's size depends on units, so it is no test.
+                )
+        except _Stalled:
+            return watch.best, False
+        return point_at(found.x), bool(found.success)
 
     def _cost(self, point: np.ndarray) -> float:
         with np.errstate(over="ignore"):
@@ -101,6 +164,14 @@ class Search:
             for move, ahead in zip(downhill, costs, strict=False)
         )
         return None, not is_flat.any() and (is_bracketed or not is_promising)
+
+
+def _has_redundant_elements(slopes: np.ndarray) -> bool:
+    """Tell whether some elements that have an effect can move together and change no residual."""
+    lengths = np.linalg.norm(slopes, axis=0)
+    normal = slopes[:, lengths > 0] / lengths[lengths > 0]
+    values = np.linalg.svd(normal, compute_uv=False)
+    return bool((values > SMALLEST_SINGULAR_VALUE * values.max(initial=0)).sum() < normal.shape[1])
 
 
 def _shortened(step: np.ndarray, point: np.ndarray) -> Iterator[np.ndarray]:

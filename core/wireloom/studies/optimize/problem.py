@@ -15,8 +15,6 @@ SOLVER_ERROR = 3
 ROUNDING_ERROR = 1e-12
 CONSTRAINT_TOLERANCE = 1e-6
 """A constraint is met if its sides are the wrong way round by less than this part of their size."""
-FEW_ELEMENTS = 8
-"""An array with more elements is taken to be of one kind, as weights are."""
 
 
 def sides_of(constraint: str) -> list[tuple[str, str]]:
@@ -133,14 +131,8 @@ class Problem:
         return abs(cost) * max(ROUNDING_ERROR, SOLVER_ERROR * objective.study.settings.relative_tolerance * is_adaptive)
 
     def units(self, x: np.ndarray) -> np.ndarray:
-        """Return the size by which each element's moves are measured. The elements of a large array share theirs."""
-        unknowns = self.objective.unknowns
-        size = np.maximum(abs(x), abs(unknowns.vector))
-        typical = [np.full(np.size(own), np.sqrt(np.mean(np.square(own)))) for own in unknowns.split(size).values()]
-        is_large = [np.full(own.size, own.size > FEW_ELEMENTS) for own in unknowns.first.values()]
-        size = np.where(np.concatenate(is_large) | (size == 0), np.concatenate(typical), size)
-        room = self.high - self.low
-        return np.minimum(np.where(size > 0, size, np.where(room < np.inf, room, 1.0)), room)
+        """Return the size by which each element's moves are measured."""
+        return self.objective.unknowns.units(x, self.high - self.low)
 
 
 def is_finite(point: Point) -> bool:
