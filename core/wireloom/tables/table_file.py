@@ -21,7 +21,10 @@ Column = str | int
 
 _CELLS_IN_A_CHUNK = 1 << 19
 """As float64, a chunk then takes 4 MiB."""
-_NUMBER_OR_LABEL = "Give it a number (class labels can only be a 'target' with 'one_hot')"
+_NUMBER_OR_LABEL = (
+    "Only a 'target' of Patterns with 'one_hot' can be text. "
+    "Leave the column out by naming the others in 'columns', give the cell a number"
+)
 
 
 class Labels(NamedTuple):
