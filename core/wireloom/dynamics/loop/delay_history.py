@@ -290,31 +290,42 @@ class DelayHistory:
 
     def arrive(self, t: Node) -> Arrival:
         """Forget what is too old, and find the jumps that come out now and next."""
-        delay = self._delay(t)
+        delays = self._delays(t)
+        self._forget_before(t, delays, self._tolerance(t))
+        self._follow_moving_delay(t, delays)
+        return self._find_jumps(t, delays)
+
+    def _find_jumps(self, t: Node, delay: Node) -> Arrival:
+        return self._pass_pieces(t, delay, self._next_out)
+
+    def _pass_pieces(self, t: Node, delay: Node, next_out: Variable, element: Node | None = None) -> Arrival:
+        """Move `next_out` on to the first jump that has yet to come out, of all signals or of one element."""
         tolerance = self._tolerance(t)
         head = self.ring.head.get()
-        self._forget_before(t, delay, tolerance)
-        self._follow_moving_delay(t, delay)
         orders = Variable.holding(0.0)
         remainder = Variable.holding(0.0)
         next_jump = Variable.holding(np.inf)
-        with loop(lambda: (self._next_out.get() < head) & (next_jump.get() == np.inf)):
-            piece = self.ring.header(self._next_out.get())
-            comes_out, lateness = piece.exit(delay, t)
+        with loop(lambda: (next_out.get() < head) & (next_jump.get() == np.inf)):
+            jump_orders = self._orders_at_start(next_out.get(), element)
+            comes_out, lateness = self.ring.header(next_out.get()).exit(delay, t)
             is_out = comes_out <= t + tolerance
-            is_jump = piece.jump_orders > 0
+            is_jump = jump_orders > 0
             is_awaited = ~is_out & is_jump
             if self._delayed.moves:  # One step of Newton's method, which each step of the solver repeats.
-                comes_out = self._approach(t, self._time_to_read(lateness))
+                comes_out = self._approach(t, self._time_to_read(lateness, element))
             assign(
                 {
-                    orders: where(is_out, maximum(orders.get(), piece.jump_orders), orders.get()),
+                    orders: where(is_out, maximum(orders.get(), jump_orders), orders.get()),
                     remainder: where(is_out & is_jump & (abs(lateness) <= tolerance), lateness, remainder.get()),
                     next_jump: where(is_awaited, comes_out, np.inf),
-                    self._next_out: where(is_awaited, self._next_out.get(), self._next_out.get() + 1),
+                    next_out: where(is_awaited, next_out.get(), next_out.get() + 1),
                 }
             )
         return Arrival(next_jump.get(), orders.get(), remainder.get())
+
+    def _orders_at_start(self, piece: Node, element: Node | None) -> Node:
+        """Return how often a jump at the start of a piece is still to be landed on."""
+        return self.ring.header(piece).jump_orders
 
     def _follow_moving_delay(self, t: Node, delay: Node) -> None:
         """Find how fast the history is being read. If the reading has gone back, its jumps are to come out again."""

@@ -10,7 +10,7 @@ import numpy as np
 from wireloom.dynamics.loop.delay_history import JUMP_ORDERS, Arrival, DelayHistory, HistoryInputs
 from wireloom.dynamics.state_names import StateNames
 from wireloom.dynamics.system import Delayed
-from wireloom.ir.node import Node, constant
+from wireloom.ir.node import Node
 from wireloom.ir.primitives.elementwise import maximum, minimum, where
 from wireloom.ir.primitives.movement import take
 from wireloom.ir.primitives.reductions import reduce
@@ -50,13 +50,8 @@ class SharedHistory(DelayHistory):
             piece.set(piece.get() + 1)
         return piece.get()
 
-    def arrive(self, t: Node) -> Arrival:
-        """Forget what is too old, and find the jumps that come out now and next."""
-        delays = self._delays(t)
-        tolerance = self._tolerance(t)
+    def _find_jumps(self, t: Node, delays: Node) -> Arrival:
         head = self.ring.head.get()
-        self._forget_before(t, delays, tolerance)
-        self._follow_moving_delay(t, delays)
         orders = Variable.holding(0.0)
         remainder = Variable.holding(0.0)
         next_jump = Variable.holding(np.inf)
@@ -64,27 +59,21 @@ class SharedHistory(DelayHistory):
             delay = take(delays, element)
             self._cursors.put(element, self._piece_near_cursor(element, t - delay, head))
             next_out = Variable.holding(self._next_out.at(element))
-            is_awaited = Variable.holding(constant(False))
-            with loop(lambda: (next_out.get() < head) & ~is_awaited.get()):
-                own_orders = self._orders.element(self.ring.row(next_out.get()), element)
-                comes_out, lateness = self.ring.header(next_out.get()).exit(delay, t)
-                is_out = comes_out <= t + tolerance
-                if self._delayed.moves:
-                    comes_out = self._approach(t, self._time_to_read(lateness, element))
-                with when((own_orders > 0) & is_out):
-                    self._entering.put(element, maximum(self._entering.at(element), own_orders - 1))
-                    orders.set(maximum(orders.get(), own_orders))
-                    remainder.set(where(abs(lateness) <= tolerance, lateness, remainder.get()))
-                waits = (own_orders > 0) & ~is_out
-                assign(
-                    {
-                        is_awaited: waits,
-                        next_jump: where(waits, minimum(next_jump.get(), comes_out), next_jump.get()),
-                        next_out: where(waits, next_out.get(), next_out.get() + 1),
-                    }
-                )
+            own = self._pass_pieces(t, delay, next_out, element)
             self._next_out.put(element, next_out.get())
+            self._entering.put(element, maximum(self._entering.at(element), own.orders - 1))
+            assign(
+                {
+                    orders: maximum(orders.get(), own.orders),
+                    remainder: where(own.remainder != 0, own.remainder, remainder.get()),
+                    next_jump: minimum(next_jump.get(), own.next_jump),
+                }
+            )
         return Arrival(next_jump.get(), orders.get(), remainder.get())
+
+    def _orders_at_start(self, piece: Node, element: Node | None) -> Node:
+        assert element is not None
+        return self._orders.element(self.ring.row(piece), element)
 
     def _await_again(self, read: Node, has_gone_back: Node) -> None:
         head = self.ring.head.get()
