@@ -30,6 +30,7 @@ _PACKAGES = (
 if TYPE_CHECKING:
     from wireloom.compiler.entities import entity_parts as entity_parts
     from wireloom.dynamics.loop import delays as delays
+    from wireloom.dynamics.loop import in_step as in_step
     from wireloom.export import exporting as exporting
     from wireloom.model.files import document as document
     from wireloom.model.files import load_save as load_save

@@ -28,36 +28,65 @@ def emit_program(
     lanes: int,
     exposed: Iterable[p.Variable] = (),
     replicas_move: bool = False,
+    beside: MemoryLayout | None = None,
 ) -> MemoryLayout:
     """Write the body of a kernel for packs of `lanes` replicas, and return the layout of the memory that it needs.
 
     The `exposed` variables have memory even if the program does not use them. If `replicas_move`, the caller may copy
-    a replica's state into any lane of any pack, and its tables stay behind.
+    a replica's state into any lane of any pack, and its tables stay behind. A program `beside` another works on
+    that one's variables and tables, and its layout serves both.
     """
     has_vectors = builder.register_width > 1
     plan = Plan(
         lower(statements), lanes, has_vectors, may_group=not entry.scratch_interleaving, replicas_move=replicas_move
     )
-    emitter = _StatementEmitter(builder, entry, plan, exposed, p.Variable((), "i", "own") if replicas_move else None)
+    layout = beside or _layout_of_variables(plan, exposed, p.Variable((), "i", "own") if replicas_move else None)
+    emitter = _StatementEmitter(builder, entry, plan, layout)
     entry.for_each_group(plan.group_size, emitter.emit_group)
     return emitter.layout()
+
+
+def _layout_of_variables(plan: Plan, exposed: Iterable[p.Variable], home: p.Variable | None) -> MemoryLayout:
+    """Return a layout that has a place for each lasting variable, and nothing else yet."""
+    variables = [*plan.variables, *exposed, *([home] if home else [])]
+    shared = {variable: 1 for variable in variables if variable.storage == "shared"}
+    in_state = {
+        variable: plan.lanes if home or variable.storage == "own" else plan.lanes_of(variable)
+        for variable in variables
+        if variable.storage in ("kept", "own")
+    }
+    shared_slots, shared_words = assign_slots(shared)
+    state_slots, state_words = assign_slots(in_state)
+    return MemoryLayout(
+        lanes=plan.lanes,
+        slots=shared_slots | state_slots,
+        used=frozenset(plan.variables),
+        tables=[variable for variable in plan.variables if variable.is_table],
+        constants=[],
+        shared_words=shared_words,
+        state_words=whole_lines(state_words),
+        scratch_words=0,
+        exchange_words=0,
+        work=sum(map(work_of, plan.live)),
+        home=home,
+    )
 
 
 class _StatementEmitter:
     """Emits variables and control flow, and leaves the nodes to an `ArrayEmitter`."""
 
-    def __init__(
-        self, builder: Builder, entry: Entry, plan: Plan, exposed: Iterable[p.Variable], home: p.Variable | None
-    ) -> None:
+    def __init__(self, builder: Builder, entry: Entry, plan: Plan, layout: MemoryLayout) -> None:
         self.builder = builder
         self.entry = entry
         self.plan = plan
         self.scratch = Scratch(entry.scratch, entry.scratch_interleaving)
         self.arrays = ArrayEmitter(builder, entry, plan, self.scratch)
-        self.home = home
+        self.arrays.constants += layout.constants
+        self._layout = layout
+        self.home, self.slots, self.state_words = layout.home, layout.slots, layout.state_words
         self.state = Area(entry.state)
         """The state of the present pack."""
-        self.tables = {variable: Area(entry.state) for variable in plan.variables if variable.is_table}
+        self.tables = {variable: Area(entry.state) for variable in layout.tables}
         """The present pack's rows of each table. `_enter_pack` sets the pointers."""
         self.last_rows: dict[p.Variable, Value] = {}
         self.buffers: dict[p.Variable, Buffer] = {}
@@ -65,35 +94,17 @@ class _StatementEmitter:
         """The variables that live in registers during a call, with a local for each strip."""
         self.mask: Value | None = None
         """The active lanes, inside a branch or a loop whose condition differs between lanes."""
-        self.exchange_words = 0
-
-        variables = [*plan.variables, *exposed, *([home] if home else [])]
-        shared = {variable: 1 for variable in variables if variable.storage == "shared"}
-        in_state = {
-            variable: plan.lanes if home or variable.storage == "own" else plan.lanes_of(variable)
-            for variable in variables
-            if variable.storage in ("kept", "own")
-        }
-        shared_slots, self.shared_words = assign_slots(shared)
-        state_slots, state_words = assign_slots(in_state)
-        self.slots = shared_slots | state_slots
-        self.state_words = whole_lines(state_words)
+        self.exchange_words = layout.exchange_words
 
     def layout(self) -> MemoryLayout:
-        """Return the layout, once all statements have been emitted."""
+        """Return the whole layout, once all statements have been emitted."""
         scratch = self.scratch
-        return MemoryLayout(
-            lanes=self.plan.lanes,
-            slots=self.slots,
-            used=frozenset(self.plan.variables),
-            tables=list(self.tables),
+        scratch_words = scratch.words[scratch.reused] + self.plan.group_size * scratch.words[scratch.carried]
+        return replace(
+            self._layout,
             constants=self.arrays.constants,
-            shared_words=self.shared_words,
-            state_words=self.state_words,
-            scratch_words=scratch.words[scratch.reused] + self.plan.group_size * scratch.words[scratch.carried],
+            scratch_words=max(scratch_words, self._layout.scratch_words),
             exchange_words=self.exchange_words,
-            work=sum(map(work_of, self.plan.live)),
-            home=self.home,
         )
 
     def emit_group(self, first_pack: Value, pack_count: Value) -> None:

@@ -4,7 +4,7 @@ How replicas share the hardware, and where a variable lies, is each back end's o
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -14,6 +14,21 @@ from numpy.typing import ArrayLike
 from wireloom.ir.program import Statement, Variable
 
 
+class InStep(NamedTuple):
+    """Says how replicas with their own pace may wait for each other at *meetings*, and go on from there together."""
+
+    meets: Variable
+    """The shared truth value by which a back end tells the program to pause at meetings."""
+    is_waiting: Variable
+    """Whether a replica has paused at a meeting. It is then still busy."""
+    meeting: Variable
+    """The float that tells at which. The replicas at the least should go on first, so that they catch up."""
+    statements: list[Statement]
+    """A turn for the replicas that wait at the same meeting as a *leader*. It leaves all others as they are."""
+    leader: Mapping[Variable, Variable]
+    """The variables of the leader that must be copied before a turn, and the shared variables that they go to."""
+
+
 class OwnPace(NamedTuple):
     """Says that replicas need different amounts of work, and how a back end may share that out within one call."""
 
@@ -21,6 +36,8 @@ class OwnPace(NamedTuple):
     """The shared integer that bounds the work of one run of the statements."""
     busy_flag: int
     """The flag of the status by which a replica says that it needs only more budget."""
+    in_step: Callable[[], InStep] | None = None
+    """Writes a quicker program, for as long as replicas keep in step."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ class LaneAnalysis:
         self.varying: set[Node | p.Variable] = set()
         self.masked: set[tuple[Lowered, p.Variable]] = set()
         """The writes, each a statement and a variable, that must leave inactive lanes alone."""
-        self.in_step = lanes > 1 and not replicas_move
+        self.in_step = lanes > 1
         """Whether every uniform value is also the same for all packs."""
         # A loop takes a variable's value back to earlier statements, so go on until nothing more is found.
         found = -1

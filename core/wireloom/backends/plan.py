@@ -132,7 +132,8 @@ class Plan:
         self._largest_small = _largest_in_registers(statements, along_signal)
         self.in_vectors = arrays_in_vectors(statements, self._largest_small) if along_signal else set()
         """The small arrays whose neighbouring elements share a vector."""
-        often_used = _often_used(statements) if analysis.in_step else ()
+        loops = [statement for statement in statements if isinstance(statement, WhileLoop)]
+        often_used = _often_used([*loops] or statements) if analysis.in_step else ()
         pack_words = lanes * sum(variable.size for variable in often_used if variable in self.varying)
         packs_in_cache = max(CACHED_WORDS // (pack_words + 1), 1)
         self.group_size = min(packs_in_cache, LARGEST_GROUP) if analysis.in_step and may_group else 1

@@ -13,7 +13,7 @@ from functools import cached_property, partial, reduce
 from operator import or_
 from typing import Protocol
 
-from wireloom.backends.interface import Backend, CompiledProgram, OwnPace, Program
+from wireloom.backends.interface import Backend, CompiledProgram, InStep, OwnPace, Program
 from wireloom.compiler.assemble.assembly import Assembly, assemble
 from wireloom.compiler.catalogue import Catalogue
 from wireloom.compiler.diagram_tracing import Needs, trace
@@ -81,11 +81,19 @@ def compile_system(system: System, options: LoopOptions, backend: Backend) -> tu
         status=loop.replica.status,
         state_size=_state_words(system),
         has_adaptive_steps=options.is_adaptive,
-        own_pace=OwnPace(loop.controls.budget, Status.OUT_OF_BUDGET.value) if varies_in_work else None,
+        own_pace=_own_pace(loop) if varies_in_work else None,
         table_size=loop.history_size,
         goes_own_way=system.entities is not None,
     )
     return loop, backend.compile(program)
+
+
+def _own_pace(loop: TimeLoop) -> OwnPace:
+    def in_step() -> InStep:
+        assert loop.meetings
+        return InStep(loop.meetings.are_held, loop.meetings.is_waiting, loop.meetings.next, *loop.turn_in_step())
+
+    return OwnPace(loop.controls.budget, Status.OUT_OF_BUDGET.value, in_step if loop.meetings else None)
 
 
 def _state_words(system: System) -> int:

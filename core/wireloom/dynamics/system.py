@@ -270,6 +270,13 @@ class System:
         return replace(self, functions=functions)
 
     @property
+    def follows_time(self) -> bool:
+        """Whether steps must be short even with nothing to integrate: for a delay, a loop, a check or a peak."""
+        parts = [self.checks, *([self.solutions] if self.solutions else [])]
+        parts += [self.tracks.along_steps] if self.tracks else []
+        return bool(self.delays) or any(self.time in set(part.symbols) for part in parts)
+
+    @property
     def x(self) -> Node:
         """The symbol of the continuous states."""
         return next(symbol for symbol, variable in self.variables.items() if variable is self.state)

@@ -9,6 +9,8 @@ LARGEST_STATE_IN_LANES = 4096
 """With more numbers of state than this, a replica's own arrays fill the vectors, and lanes would crowd the cache."""
 LARGEST_STATE_IN_REGISTERS = {4: 48, 2: 2048}
 """Several registers of replicas side by side hide the latency of each operation, while the state leaves room."""
+FEWEST_REPLICAS_IN_STEP = 512
+"""Fewer replicas with events would not repay the compiling of their turns in step."""
 
 
 def lanes_for(program: Program, replicas: int) -> int:
@@ -34,11 +36,13 @@ class CpuBackend(Backend):
 class _CpuKernels(CompiledProgram):
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._by_lanes: dict[int, CpuKernel] = {}
+        self._kernels: dict[tuple[int, bool], CpuKernel] = {}
 
     def kernel(self, replicas: int = 1) -> CpuKernel:
         lanes = lanes_for(self._program, replicas)
-        if lanes not in self._by_lanes:
+        pace = self._program.own_pace
+        meets = bool(pace and pace.in_step) and replicas >= FEWEST_REPLICAS_IN_STEP
+        if (lanes, meets) not in self._kernels:
             with without_collection():
-                self._by_lanes[lanes] = CpuKernel(self._program, lanes)
-        return self._by_lanes[lanes]
+                self._kernels[lanes, meets] = CpuKernel(self._program, lanes, meets)
+        return self._kernels[lanes, meets]

@@ -45,8 +45,8 @@ def _aligned(array: np.ndarray) -> np.ndarray:
 class CpuKernel(Kernel):
     """Machine code that runs a program for packs of `lanes` replicas."""
 
-    def __init__(self, program: Program, lanes: int) -> None:
-        self.text, layout = emit(program, lanes, jit.register_width())
+    def __init__(self, program: Program, lanes: int, meets: bool = False) -> None:
+        self.text, layout = emit(program, lanes, jit.register_width(), meets)
         check_fits(layout.state_words + layout.scratch_words, "The states and signals", "Make the arrays smaller.")
         self.layout = layout
         pack_words = layout.state_words + lanes * program.table_size + 1

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from wireloom.backends.builder import Entry, Pointer, Value
 from wireloom.backends.emitter import emit_program
-from wireloom.backends.interface import Program
+from wireloom.backends.interface import InStep, Program
 from wireloom.backends.llvm.instructions import typed
-from wireloom.backends.llvm.refilling import Refilling
+from wireloom.backends.llvm.refilling import Refilling, Turns
 from wireloom.backends.llvm.text import LITERALS, LlvmBuilder, LlvmModule
 from wireloom.backends.memory_layout import MemoryLayout
 
@@ -23,42 +24,46 @@ _UNALIASED = ("shared", "state", "scratch", "constants")
 _ATTRIBUTES = 'nounwind noinline "frame-pointer"="all"'
 
 
-def emit(program: Program, lanes: int, register_width: int) -> tuple[str, MemoryLayout]:
-    """Return the LLVM module of a program, and its layout."""
+def emit(program: Program, lanes: int, register_width: int, meets: bool = False) -> tuple[str, MemoryLayout]:
+    """Return the LLVM module of a program, and its layout. If it `meets`, its replicas keep in step where they can."""
     module = LlvmModule(register_width)
-    builder = LlvmBuilder(module)
-    entry = _HeaderEntry(builder)
-    refills = lanes > 1 and program.own_pace is not None
-    layout = emit_program(builder, entry, program.statements, lanes, program.exposed, replicas_move=refills)
-    builder.lines.append("ret void")
-    entry.load_constant(LITERALS, len(layout.constants))
+    pace = program.own_pace if lanes > 1 else None
+    in_step = pace.in_step() if pace and pace.in_step and meets else None
+    bodies = {"packs": program.statements} | ({"packs_in_step": in_step.statements} if in_step else {})
+    exposed = [*program.exposed, *([*in_step.leader, *in_step.leader.values()] if in_step else [])]
+    entries = {name: _HeaderEntry(LlvmBuilder(module)) for name in bodies}
+    layout = None
+    for name, entry in entries.items():
+        layout = emit_program(entry.builder, entry, bodies[name], lanes, exposed, pace is not None, beside=layout)
+    assert layout
+    functions = [entry.function(name, literals=len(layout.constants)) for name, entry in entries.items()]
     layout = replace(layout, constants=[*layout.constants, module.literal_table()])
-    pointers = ", ".join(f"ptr {'noalias ' if name in _UNALIASED else ''}%{name}" for name in HEADER[1:])
-    body = builder.text(f"internal void @packs(ptr %header, i64 %packs, {pointers}) {_ATTRIBUTES}")
-    kernel = _kernel_function(LlvmBuilder(module), program, layout)
-    if refills:
-        layout = replace(layout, scratch_words=layout.scratch_words + layout.state_words)
-    return "\n".join([kernel, body, module.text()]), layout
+    kernel = _kernel_function(LlvmBuilder(module), program, layout, in_step)
+    return "\n".join([kernel, *functions, module.text()]), layout
 
 
-def _kernel_function(builder: LlvmBuilder, program: Program, layout: MemoryLayout) -> str:
-    """Return the function that hands the header's words to the body as parameters, which can be marked `noalias`."""
+def _kernel_function(builder: LlvmBuilder, program: Program, layout: MemoryLayout, in_step: InStep | None) -> str:
+    """Return the function that hands the header's words to a body as parameters, which can be marked `noalias`."""
     types = {name: "i64" if name == "packs" else "ptr" for name in HEADER}
     for place, name in enumerate(HEADER):
         builder.prologue.append(f"%{name}.at = getelementptr i64, ptr %header, i64 {place}")
         builder.prologue.append(f"%{name} = load {types[name]}, ptr %{name}.at")
 
-    def call(**instead: str) -> None:
-        arguments = ", ".join(f"{types[name]} {instead.get(name, f'%{name}')}" for name in HEADER)
-        builder.lines.append(f"call void @packs(ptr %header, {arguments})")
+    def call(function: str, state: Pointer, packs: Value) -> None:
+        given = {"state": state, "packs": packs.text}
+        arguments = ", ".join(f"{types[name]} {given.get(name, f'%{name}')}" for name in HEADER)
+        builder.lines.append(f"call void @{function}(ptr %header, {arguments})")
 
+    all_packs = Value("%packs", "i")
     if layout.home:
         assert program.own_pace and program.status
-        refilling = Refilling(builder, layout, program.own_pace, program.status, lambda at: call(packs="1", state=at))
-        working = builder.offset(_HeaderEntry.scratch, layout.scratch_words)
-        refilling.write(Value("%packs", "i"), _HeaderEntry.shared, _HeaderEntry.state, working)
+        turns = Turns(alone=partial(call, "packs"), in_step=partial(call, "packs_in_step"))
+        refilling = Refilling(
+            builder, layout, program.own_pace, program.status, turns, _HeaderEntry.shared, _HeaderEntry.state
+        )
+        refilling.write(all_packs, in_step)
     else:
-        call()
+        call("packs", _HeaderEntry.state, all_packs)
     builder.lines.append("ret void")
     return builder.text("void @kernel(ptr %header)")
 
@@ -72,10 +77,17 @@ class _HeaderEntry(Entry):
     exchange = Pointer("%exchange")
 
     def __init__(self, builder: LlvmBuilder) -> None:
-        self._builder = builder
+        self.builder = builder
+
+    def function(self, name: str, literals: int) -> str:
+        """Return the finished function. `literals` is the number of the constant that holds the module's literals."""
+        self.builder.lines.append("ret void")
+        self._load_constant(LITERALS, literals)
+        pointers = ", ".join(f"ptr {'noalias ' if name in _UNALIASED else ''}%{name}" for name in HEADER[1:])
+        return self.builder.text(f"internal void @{name}(ptr %header, i64 %packs, {pointers}) {_ATTRIBUTES}")
 
     def for_each_group(self, size: int, body: Callable[[Value, Value], None]) -> None:
-        builder = self._builder
+        builder = self.builder
         packs = Value("%packs", "i")
 
         def group(number: Value) -> None:
@@ -87,23 +99,23 @@ class _HeaderEntry(Entry):
         builder.count_up(Value(builder.define(f"udiv {typed(rounded_up)}, {size}"), "i"), group)
 
     def constant(self, number: int) -> Pointer:
-        pointer = Pointer(self._builder.new_name("%c"))
-        self.load_constant(pointer, number)
+        pointer = Pointer(self.builder.new_name("%c"))
+        self._load_constant(pointer, number)
         return pointer
 
-    def load_constant(self, pointer: Pointer, number: int) -> None:
+    def _load_constant(self, pointer: Pointer, number: int) -> None:
         """Load the address of a constant at the start of the function, under the name given."""
-        self._builder.prologue.append(f"{pointer}.at = getelementptr ptr, ptr %constants, i64 {number}")
-        self._builder.prologue.append(f"{pointer} = load ptr, ptr {pointer}.at")
+        self.builder.prologue.append(f"{pointer}.at = getelementptr ptr, ptr %constants, i64 {number}")
+        self.builder.prologue.append(f"{pointer} = load ptr, ptr {pointer}.at")
 
     def table(self, number: int) -> Pointer:
-        return Pointer(self._builder.define(f"load ptr, ptr {self._table_word(2 * number)}"))
+        return Pointer(self.builder.define(f"load ptr, ptr {self._table_word(2 * number)}"))
 
     def table_rows(self, number: int) -> Value:
-        return self._builder.read(self._table_word(2 * number + 1), "i")
+        return self.builder.read(self._table_word(2 * number + 1), "i")
 
     def _table_word(self, place: int) -> Pointer:
-        return self._builder.offset(Pointer("%header"), len(HEADER) + place)
+        return self.builder.offset(Pointer("%header"), len(HEADER) + place)
 
     def call_back(self, number: int) -> None:
-        self._builder.lines.append(f"call void %callback(i64 {number})")
+        self.builder.lines.append(f"call void %callback(i64 {number})")

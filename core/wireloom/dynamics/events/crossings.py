@@ -11,7 +11,7 @@ from wireloom.dynamics.events.pile_ups import PileUps
 from wireloom.dynamics.events.search import CrossingSearch
 from wireloom.dynamics.events.sides import GuardSides
 from wireloom.dynamics.failures import not_finite
-from wireloom.dynamics.solvers.stepping import Interpolant, Problem
+from wireloom.dynamics.solvers.stepping import Interpolant, Problem, StepAttempt, polynomial_bounds
 from wireloom.dynamics.solvers.vector_math import larger
 from wireloom.dynamics.state_names import StateNames
 from wireloom.ir.node import Node, constant
@@ -36,14 +36,15 @@ class Crossings:
         self._search = CrossingSearch(
             problem, names.within("search"), interpolant, self._sides, self._pile_ups, has_fixed_step
         )
-        self._clearance = Clearance(system, self.guards, self._sides, interpolant)
+        self._clearance = Clearance(system, self.guards, self._sides)
+        self._interpolant = interpolant
         self.guards_move = self._sides.move
         """Whether a guard can cross during a step."""
 
     @contextmanager
     def locating(self, start: Node, end: Node) -> Iterator[Node]:
         """If a guard changes sides in the last step, run the body with the first time at which one does."""
-        is_clear = self._clearance.along_step(start, end)
+        is_clear = self._clearance.along_step(start, end, self._interpolant.bounds())
         with when(is_clear):
             self._search.pass_over(end - start)
         with when(~is_clear), self._search.locating(start, end) as time:
@@ -57,6 +58,23 @@ class Crossings:
         if not self.guards.instant_end:
             return time
         return larger(self._system.evaluate(self.guards.instant_end, start).values[0], time)
+
+    def are_at_rest(self) -> Node:
+        """Tell whether no crossing has yet to be judged, and no stop has yet to end the run."""
+        return ~self.was_located() & ~reduce("any", self.stopping())
+
+    def keep_clear(self, start: Node, step: StepAttempt) -> Node:
+        """Tell whether a step that is about to be taken would need no search, and its end no look."""
+        is_clear = self._clearance.now(step.end, step.x)
+        if not self.guards_move:
+            return is_clear
+        return is_clear & self._clearance.along_step(start, step.end, polynomial_bounds(step.polynomial()))
+
+    def pass_over(self, longest: Node, last: Node) -> None:
+        """Note steps that have kept clear, as `locating` would have, by the lengths of the longest and the last."""
+        if self.guards_move:
+            self._search.pass_over(longest)
+            self._interpolant.length.set(last)
 
     def need_look(self, t: Node) -> Node:
         """Tell whether a guard may fire or change sides now."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from wireloom.dynamics.events.crossings import Crossings
 from wireloom.dynamics.failures import joined_checks
 from wireloom.dynamics.loop.controls import Controls, LoopOptions, ReplicaState, Stage
+from wireloom.dynamics.loop.meetings import Departures, Meetings
 from wireloom.dynamics.system import Part, System
 from wireloom.dynamics.timebase import Clock, ListedClock, time_tolerance
 from wireloom.ir.node import Node, constant
@@ -21,6 +22,9 @@ class LoopContext:
     controls: Controls
     replica: ReplicaState
     crossings: Crossings | None
+    """The guards, if a jump or an instant may call for a look at them."""
+    meetings: Meetings | None
+    departures: Departures | None
     budget_left: Variable = field(default_factory=lambda: Variable((), "i", "unmasked"))
 
     @property

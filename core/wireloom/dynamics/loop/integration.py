@@ -17,9 +17,8 @@ from wireloom.dynamics.loop.recorder import Recorder
 from wireloom.dynamics.loop.timers import Timers
 from wireloom.dynamics.loop.tracking import Tracker
 from wireloom.dynamics.solvers.stepping import Interpolant, StepAttempt, Stepper
-from wireloom.dynamics.solvers.vector_math import smaller
+from wireloom.dynamics.solvers.vector_math import larger, smaller
 from wireloom.dynamics.state_names import StateNames
-from wireloom.dynamics.system import System
 from wireloom.dynamics.timebase import TINY_TIME, Clock
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import where
@@ -41,13 +40,6 @@ class StepFollowers(NamedTuple):
     crawl_check: CrawlCheck | None
 
 
-def _follows_time(system: System) -> bool:
-    """Tell whether steps must be short even with nothing to integrate: for a delay, a loop, a check or a peak."""
-    parts = [system.checks, *([system.solutions] if system.solutions else [])]
-    parts += [system.tracks.along_steps] if system.tracks else []
-    return bool(system.delays) or any(system.time in set(part.symbols) for part in parts)
-
-
 class Integration:
     """Writes step 5 of an instant. `stepper` is None if the system has no continuous states."""
 
@@ -65,22 +57,24 @@ class Integration:
         self._instant = instant
         self._recorder = recorder
         self._followers = followers
-        self._next_instant = names.hint("next_instant")
+        self.next_instant = names.hint("next_instant")
         countdowns = context.system.countdowns
         self._timers = Timers(context, countdowns, names.within("timers")) if countdowns else None
-        self._next_time_event = names.hint("next_time_event")
+        self.next_time_event = names.hint("next_time_event")
         self.grid = (
             Clock(names.state("grid.count"), names.state("grid.next")) if context.options.has_fixed_step else None
         )
         """The multiples of `dt`, on which fixed steps end."""
+        self.clocks = [*instant.clocks, *([self.grid] if self.grid else [])]
+        """All clocks on whose instants a step ends."""
         system = context.system
         records_between = recorder.records_inside_steps or context.options.records_before_events
-        self._has_no_steps = not (stepper or system.guards or records_between or _follows_time(system))
+        self._has_no_steps = not (stepper or system.guards or records_between or system.follows_time)
         """Nothing happens between instants, so the time goes straight from one to the next."""
 
     def start(self) -> None:
         """Prepare for the first step."""
-        self._next_time_event.set(np.inf)
+        self.next_time_event.set(np.inf)
         if self.grid:
             self.grid.start()
         if self._followers.delays:
@@ -94,7 +88,7 @@ class Integration:
         self._pass_time_events()
         next_instant = self._find_next_instant()
         self._tick_grid()
-        self._next_instant.set(next_instant)
+        self.next_instant.set(next_instant)
         if delays:
             delays.step_limit.set(next_instant)
         if self._recorder.records_each_step or delays:
@@ -123,17 +117,17 @@ class Integration:
         """At a time event or after a jump, store which side of each time event holds from now on."""
         context, jumped, jumps = self._context, self._context.replica.jumped, self._context.system.jumps
         if jumps:
-            with when(jumped.get() | (self._next_time_event.get() <= context.latest_same(context.t))):
+            with when(jumped.get() | (self.next_time_event.get() <= context.latest_same(context.t))):
                 context.system.note("sides", context.t)
                 context.store(context.now(jumps.sides))
-                assign({self._next_time_event: context.now(jumps.next).values[0], jumped: True})
+                assign({self.next_time_event: context.now(jumps.next).values[0], jumped: True})
                 context.note_moved_gaps()
 
     def _find_next_instant(self) -> Node:
         """Return the time to land on. Of times that are the same instant, a clock's own is the one."""
         context, delays = self._context, self._followers.delays
         earliest = fold(smaller, [clock.next.get() for clock in self._instant.clocks] or [constant(np.inf)])
-        others = [self._next_time_event.get()] if context.system.jumps else []
+        others = [self.next_time_event.get()] if context.system.jumps else []
         others += [delays.next_jump(context.t, context.replica.jumped)] if delays else []
         others += [self._instant.moves.next_time()] if self._instant.moves else []
         others += [self._timers.next_end()] if self._timers else []
@@ -145,7 +139,7 @@ class Integration:
         """Return a time before which only entities need the instants of their timers, or None if more always does."""
         context, system, recorder = self._context, self._context.system, self._recorder
         is_followed = self._stepper or self._timers or system.guards or system.jumps or any(self._followers[1:])
-        if is_followed or system.checks.fails.size or _follows_time(system) or recorder.records_each_step:
+        if is_followed or system.checks.fails.size or system.follows_time or recorder.records_each_step:
             return None
         clocks = [*self._instant.clocks, *([recorder.clock] if recorder.records else [])]
         until = fold(smaller, [clock.next.get() for clock in clocks], context.controls.horizon.get())
@@ -155,13 +149,31 @@ class Integration:
         if self.grid:
             self.grid.tick(self._context.is_due(self.grid))
 
+    def ticks(self) -> Node:
+        """Return how many instants of the quickest clock have passed."""
+        return fold(larger, [clock.count.get() for clock in self.clocks])
+
+    def is_at_meeting(self) -> Node:
+        """Tell whether the replica must take no further step until others have come as far."""
+        meetings = self._context.meetings
+        return meetings.are_held.get() & (meetings.next.get() <= self.ticks()) if meetings else constant(False)
+
+    def is_waiting(self) -> Node:
+        """Tell whether the replica is at its meeting, and has done all that comes before the next step."""
+        return self._context.is_at(Stage.STEPPING) & self.is_at_meeting()
+
     def take_steps(self) -> None:
-        """Step until an instant, an event or a recording time is reached, or the budget runs out."""
+        """Step until an instant, an event, a recording time or a meeting is reached, or the budget runs out."""
         context, step_until, delays = self._context, self._context.replica.step_until, self._followers.delays
+
+        def goes_on() -> Node:
+            may_go_on = context.has_budget() & context.has_tape_left() & ~self.is_at_meeting()
+            return (context.t < step_until.get()) & may_go_on
+
         if self._has_no_steps:
             self._step()
         else:
-            with loop(lambda: (context.t < step_until.get()) & context.has_budget() & context.has_tape_left()):
+            with loop(goes_on):
                 context.spend_budget()
                 self._step()
         has_arrived = (self._has_no_steps or context.t >= step_until.get()) & context.is_at(Stage.STEPPING)
@@ -175,7 +187,7 @@ class Integration:
     def _is_at_instant(self) -> Node:
         """Tell whether the steps have ended on an instant or on a crossing, and not on a mere recording time."""
         crossings = self._followers.crossings
-        is_at_instant = self._context.latest_same(self._context.t) >= self._next_instant.get()
+        is_at_instant = self._context.latest_same(self._context.t) >= self.next_instant.get()
         return is_at_instant | crossings.was_located() if crossings else is_at_instant
 
     def _extend_histories(self, delays: "Delays") -> None:
@@ -195,9 +207,9 @@ class Integration:
             self._instant.arrive()
         if followers.delays:
             followers.delays.step_limit.set(np.inf)
-        if followers.crossings:
+        if context.crossings:
             # A mere recording time must change nothing, so it gives the guards no chance to fire.
-            may_fire = self._is_at_instant() & followers.crossings.need_look(context.t)
+            may_fire = self._is_at_instant() & context.crossings.need_look(context.t)
             replica.unsettled.set(may_fire & ~context.is_at(Stage.ENDED))
         if self._instant.moves:
             self._instant.moves.arrive(self._is_at_instant())
@@ -215,6 +227,9 @@ class Integration:
             until = replica.step_until.get()
             replica.step_until.set(where(until <= context.latest_same(end), smaller(end, until), until))
         step = self._stepper.attempt(t, x, end) if self._stepper else StepAttempt(constant(True), end, x, lambda: [x])
+        if context.departures:
+            context.departures.before_step(t, step)
+        step.check()
         accepted = self._followers.kinks.passes(t, x, step) if self._followers.kinks else step.accepted
         with when(~accepted):
             replica.rejections.set(replica.rejections.get() + 1)
@@ -225,12 +240,12 @@ class Integration:
 
     def _latest_step_end(self, t: Node) -> Node:
         context, controls, delays = self._context, self._context.controls, self._followers.delays
-        end = self._next_instant.get()
+        end = self.next_instant.get()
         if self.grid:
             # A horizon within rounding of a multiple of dt is that multiple, or pausing there would change a bit.
             on_grid = self.grid.next.get()
             end = where(context.latest_same(end) < on_grid, end, on_grid)
-        if not self._stepper and _follows_time(context.system):
+        if not self._stepper and context.system.follows_time:
             duration = controls.horizon.get() - controls.t_start.get()
             stride = smaller(controls.largest_step.get(), duration / FEWEST_INTERVALS)
             end = where(context.latest_same(t + 1.5 * stride) < end, context.latest_same(t + stride), end)

@@ -115,7 +115,9 @@ class Recorder:
         return pack([*part.values, *([t] if self.records_each_step else [])])
 
     def _put_next(self, row: Node) -> None:
-        self.rows.table.put(whole(self.clock.count.get() - self.rows.first_row.get()), row)
+        departures = self._context.departures
+        with when(departures.is_present.get() if departures else True):
+            self.rows.table.put(whole(self.clock.count.get() - self.rows.first_row.get()), row)
 
     def _append(self, row: Node) -> None:
         self._put_next(self._unless_failed(row))

@@ -4,26 +4,24 @@ All its state is in variables, and each pass of the main loop does a bounded amo
 anywhere, for progress, Ctrl-C, a full table or the caller's own events, and go on to the same bits.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 from wireloom import later
 from wireloom.dynamics.entities.moves import Moves
 from wireloom.dynamics.entities.records import TYPICAL_RECORDS
-from wireloom.dynamics.events.crawling import CrawlCheck
-from wireloom.dynamics.events.crossings import Crossings
 from wireloom.dynamics.events.event_log import EventLog
-from wireloom.dynamics.events.kinks import KinkWatch
 from wireloom.dynamics.loop.context import LoopContext
 from wireloom.dynamics.loop.controls import Controls, LoopOptions, ReplicaState, Stage, Status
-from wireloom.dynamics.loop.envelope import EnvelopeRecorder, EnvelopeTable
+from wireloom.dynamics.loop.envelope import EnvelopeTable
 from wireloom.dynamics.loop.instant import Instant
 from wireloom.dynamics.loop.integration import Integration, StepFollowers
+from wireloom.dynamics.loop.meetings import Meetings
+from wireloom.dynamics.loop.parts import LoopParts
 from wireloom.dynamics.loop.recorder import Recorder, RowTable
-from wireloom.dynamics.loop.tracking import Tracker
-from wireloom.dynamics.solvers.stepping import Interpolant, Problem
-from wireloom.dynamics.state_names import NamedVariable, StateNames
+from wireloom.dynamics.state_names import NamedVariable
 from wireloom.dynamics.system import System
 from wireloom.dynamics.timebase import Clock
 from wireloom.ir.node import Node, constant
@@ -32,6 +30,7 @@ from wireloom.ir.program import Statement, Variable, assign, body, loop, when
 
 if TYPE_CHECKING:
     from wireloom.dynamics.loop.delay_history import Ring
+    from wireloom.dynamics.loop.in_step import TurnInStep
 
 TYPICAL_RING_LENGTH = 256
 
@@ -58,6 +57,10 @@ class TimeLoop:
     """What the loop keeps between calls, beside the system's variables."""
     has_own_pace: bool
     """Replicas may be at different times, and may end early."""
+    meetings: Meetings | None
+    """Where they wait for each other, if they may keep in step between their events."""
+    turn_in_step: Callable[[], "TurnInStep"]
+    """Writes what they then do from one meeting to the next."""
 
     @property
     def history_size(self) -> int:
@@ -76,61 +79,42 @@ class TimeLoop:
 
 def time_loop(system: System, options: LoopOptions) -> TimeLoop:
     """Write the program that runs a system."""
-    names = StateNames()
-    controls = Controls(system)
     has_own_pace = _halts_on_failure(system, options)
-    replica = ReplicaState(names, halts=has_own_pace, has_entities=system.entities is not None)
-    interpolant = Interpolant(
-        names.within("last_step"), system.state.size, options.solver.degree if options.solver else 0
-    )
-    delays = None
-    if system.delays:
-        delays = later.delays.Delays(system, names.within("delays"), replica.failures, interpolant, controls, options)
-        system = delays.system
-    problem = Problem(
-        system=system,
-        names=names.within("solver"),
-        failures=replica.failures,
-        rtol=controls.rtol.get(),
-        atol=controls.atol.get() if options.has_one_atol else None,
-        state_atols=controls.state_atols.get(),
-        largest_step=controls.largest_step.get(),
-        horizon=controls.horizon.get(),
-    )
-    crossings = Crossings(problem, names, interpolant, options.has_fixed_step) if system.guards else None
-    tracker = Tracker(system, names.within("tracker"), interpolant, options.has_fixed_step) if system.tracks else None
-    stepper = options.solver.stepper(problem) if options.solver else None
+    parts = LoopParts(system, options, Controls(system), halts=has_own_pace)
+    context, instant, integration, recorder = parts.context, parts.instant, parts.integration, parts.recorder
+    system, controls, followers = context.system, context.controls, parts.followers
 
-    context = LoopContext(system, options, controls, replica, crossings)
-    envelope = EnvelopeRecorder(context, interpolant) if options.keeps_envelope else None
-    kinks = KinkWatch(problem, names.within("kinks")) if system.kinks else None
-    crawl_check = CrawlCheck(problem, names.within("crawl")) if system.kinks or system.modes else None
-    followers = StepFollowers(interpolant, crossings, delays, tracker, envelope, kinks, crawl_check)
-    recorder = Recorder(context, names, interpolant, tracker)
-    instant = Instant(context, names, recorder, crossings)
-    integration = Integration(context, names, stepper, instant, recorder, followers)
+    def goes_on() -> Node:
+        has_work = instant.has_work() & ~integration.is_waiting()
+        return has_work & _has_room(context, recorder, followers, instant) & context.has_budget()
+
     with body() as statements:
         _begin_call(context, instant, integration, recorder)
-        with loop(lambda: instant.has_work() & _has_room(context, recorder, followers, instant) & context.has_budget()):
+        with loop(goes_on):
             context.spend_budget()
             _one_pass(context, instant, integration, recorder)
         _end_call(context, instant, recorder, followers)
+        if context.meetings:
+            has_room = _has_room(context, recorder, followers, instant)
+            context.meetings.is_waiting.set(integration.is_waiting() & instant.has_work() & has_room)
         if system.tape:
             system.tape.go_back(context.t, controls.rtol.get(), controls.horizon.get())
     return TimeLoop(
         statements=statements,
         system=system,
         controls=controls,
-        replica=replica,
+        replica=context.replica,
         clocks=instant.clocks,
         grid=integration.grid,
         rows=recorder.rows,
-        envelope=envelope.buckets if envelope else None,
-        event_log=crossings.log if crossings else None,
-        rings=[history.ring for history in delays.histories] if delays else [],
+        envelope=followers.envelope.buckets if followers.envelope else None,
+        event_log=followers.crossings.log if followers.crossings else None,
+        rings=[history.ring for history in followers.delays.histories] if followers.delays else [],
         moves=instant.moves,
-        named=names.variables,
+        named=parts.names.variables,
         has_own_pace=has_own_pace,
+        meetings=context.meetings,
+        turn_in_step=cache(lambda: later.in_step.turn_in_step(parts)),
     )
 
 
@@ -149,7 +133,7 @@ def _one_pass(context: LoopContext, instant: Instant, integration: Integration, 
         instant.update()
     with when(instant.may_leave(Stage.UPDATED)):
         integration.prepare_steps()
-    with when(context.is_at(Stage.STEPPING)):
+    with when(context.is_at(Stage.STEPPING) & ~integration.is_at_meeting()):
         integration.take_steps()
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -160,8 +160,9 @@ class FixedStepper(Stepper):
         method, problem = self.method, self.problem
         states, slopes, fails = method.stages(problem, Interval(t, end, end - t), x, problem.slope(t, x))
         new = method.advanced(method.b, slopes, end - t, x)
-        self._stability.check(t, x, end, new, fails, states[1:] if method.stages_show_instability else ())
-        return StepAttempt(constant(True), end, new, lambda: method.polynomial(x, slopes, end - t))
+        stages = states[1:] if method.stages_show_instability else ()
+        check = partial(self._stability.check, t, x, end, new, fails, stages)
+        return StepAttempt(constant(True), end, new, lambda: method.polynomial(x, slopes, end - t), check=check)
 
 
 class ExplicitScheme(Scheme):

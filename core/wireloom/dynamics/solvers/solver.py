@@ -1,6 +1,7 @@
 """`wl.Solver`: a way to integrate, and the steppers for a solver that is given as a formula for one step."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from wireloom.dynamics.failures import not_finite
@@ -79,8 +80,10 @@ class _FormulaStepper(Stepper):
     def attempt(self, t: Node, x: Node, end: Node) -> StepAttempt:
         problem, f = self._problem, _Evaluations(self._problem)
         new = _as_states(self._solver.step(f, t, x, end - t), problem, "return")
-        self._stability.check(t, x, end, new, f.fails)
-        return StepAttempt(constant(True), end, new, lambda: _hermite_cubic(x, f(t, x), new, f(end, new), end - t))
+        check = partial(self._stability.check, t, x, end, new, f.fails)
+        return StepAttempt(
+            constant(True), end, new, lambda: _hermite_cubic(x, f(t, x), new, f(end, new), end - t), check=check
+        )
 
 
 class _FormulaScheme(Scheme):

@@ -9,7 +9,7 @@ from wireloom.dynamics.failures import Failures
 from wireloom.dynamics.state_names import StateNames
 from wireloom.dynamics.system import Part, System
 from wireloom.dynamics.timebase import ROUNDING
-from wireloom.ir.node import Node, dependents, walk
+from wireloom.ir.node import Node, constant, dependents, walk
 from wireloom.ir.primitives.callbacks import CALL
 from wireloom.ir.primitives.elementwise import CEIL, COPYSIGN, FLOOR, RINT, SQRT, TRUNC, fma
 from wireloom.ir.primitives.movement import VIEW
@@ -119,6 +119,8 @@ class StepAttempt:
     """Returns the coefficients of x along the step, lowest power first, in the fraction of the step."""
     kept: Mapping[Variable, Node] = field(default_factory=dict)
     """The stepper's own variables, with their values if the step is accepted."""
+    check: Callable[[], None] = lambda: None
+    """Writes the checks of a fixed step. Until then, the attempt at such a step must have changed no variable."""
 
 
 class Stepper(ABC):
@@ -147,14 +149,21 @@ class Interpolant:
 
     def bounds(self) -> Bounds:
         """Return bounds on the states along the whole step, with a margin for rounding."""
-        first, *higher = (coefficient.get() for coefficient in self.coefficients)
-        radius = sum(map(abs, higher), ROUNDING * abs(first)) * (1 + 16 * ROUNDING)
-        return Bounds(first - radius, first + radius)
+        return polynomial_bounds([coefficient.get() for coefficient in self.coefficients])
 
     def at(self, t: Node) -> Node:
         """Return the states at a time in the step."""
         fraction = (t - self.start.get()) / self.length.get()
         return polynomial_at([coefficient.get() for coefficient in self.coefficients], fraction)
+
+
+def polynomial_bounds(coefficients: Sequence[Node]) -> Bounds:
+    """Return bounds on the states along a step, from their coefficients, with a margin for rounding."""
+    first, *higher = coefficients
+    # The linear term is by far the largest, and goes only one way.
+    half = 0.5 * higher[0] if higher else constant(0.0)
+    radius = sum(map(abs, higher[1:]), fma(ROUNDING, abs(first), abs(half))) * (1 + 32 * ROUNDING)
+    return Bounds(first + half - radius, first + half + radius)
 
 
 def polynomial_at(coefficients: Sequence[Node], fraction: Node) -> Node:
