@@ -117,6 +117,12 @@ class PythonTarget(Builder, Entry):
     def call(self, name, body, args, rare=False):
         return body(self, list(args))
 
+    def subroutine(self, number):
+        return self.suite(f"def subroutine{number}():")
+
+    def enter(self, number):
+        self.line(f"subroutine{number}()")
+
     def local(self, kind, width=1):
         return self.define("None", kind)
 

@@ -145,6 +145,18 @@ class Builder(ABC):
         """
 
     @abstractmethod
+    def subroutine(self, number: int) -> AbstractContextManager[None]:
+        """Make the code written inside a function of its own, which does not run here.
+
+        Of what was made outside, it uses only literals and the entry's scratch and constants. It declares its own
+        variables, and nothing that it makes is used outside.
+        """
+
+    @abstractmethod
+    def enter(self, number: int) -> None:
+        """Run a subroutine."""
+
+    @abstractmethod
     def local(self, kind: str, width: int = 1) -> Local:
         """Declare a variable, which must be set before it is read."""
 

@@ -8,7 +8,7 @@ from functools import partial
 from wireloom.backends.array_emitter import ArrayAddress, ArrayEmitter
 from wireloom.backends.builder import ORIGIN, Area, Buffer, Builder, Entry, Index, Local, Value
 from wireloom.backends.folds import FoldEmitter
-from wireloom.backends.lowering import Branch, Compute, EachPack, Lowered, WhileLoop, lower
+from wireloom.backends.lowering import Branch, Compute, Definition, EachPack, Lowered, WhileLoop, lower
 from wireloom.backends.memory_layout import MemoryLayout, assign_slots, whole_lines
 from wireloom.backends.plan import Plan
 from wireloom.backends.scratch import Scratch
@@ -112,8 +112,10 @@ class _StatementEmitter:
         self.first_pack, self.pack_count = first_pack, pack_count
         self._enter_pack(self.builder.literal(0))
         first_state = replace(self.state)
+        in_subroutines = {variable for definition in self.plan.definitions for variable in definition.own_variables}
         for variable in self.plan.variables:
-            self._open_variable(variable, first_state)
+            if variable not in in_subroutines:
+                self._open_variable(variable, first_state)
         self._body(self.plan.statements)
         self.state.interleaving = first_state.interleaving = self.entry.interleaving()
         for variable in self.locals:
@@ -225,8 +227,20 @@ class _StatementEmitter:
                     self._loop(statement)
                 case p.Call():
                     self._call(statement)
+                case Definition():
+                    self._define(statement)
+                case p.Enter(routine):
+                    self.builder.enter([each.routine for each in self.plan.definitions].index(routine))
             for node in self.plan.expiring.get(statement, ()):
                 self.scratch.release(node)
+
+    def _define(self, definition: Definition) -> None:
+        with self.builder.subroutine(self.plan.definitions.index(definition)):
+            for variable in definition.own_variables:
+                if variable in self.plan.variables:
+                    self._open_variable(variable, self.state)
+            self._body(definition.body)
+        self.scratch.retire_released()
 
     def _compute(self, node: Node) -> None:
         arrays = self.arrays

@@ -1,6 +1,15 @@
 """Finds which values differ between lanes, and lets packs of lanes that keep in step share the other values."""
 
-from wireloom.backends.lowering import Branch, Compute, EachPack, Lowered, WhileLoop, all_statements, written_by
+from wireloom.backends.lowering import (
+    Branch,
+    Compute,
+    Definition,
+    EachPack,
+    Lowered,
+    WhileLoop,
+    all_statements,
+    written_by,
+)
 from wireloom.ir import program as p
 from wireloom.ir.node import Node
 from wireloom.ir.primitives.elementwise import APART
@@ -56,6 +65,8 @@ class LaneAnalysis:
                     varying.add(variable)
                 case Branch(condition, body):
                     self._propagate(body, depth + (condition in varying), declared_depths)
+                case Definition(_, body):
+                    self._propagate(body, 0, declared_depths)
                 case WhileLoop(head, condition, body):
                     self._propagate(head, depth, declared_depths)
                     self._propagate(body, depth + (condition in varying), declared_depths)

@@ -50,7 +50,20 @@ class EachPack:
     body: list[Lowered]
 
 
-Lowered = Compute | Branch | WhileLoop | EachPack | p.Assign | p.Put | p.Call | p.Declare
+@dataclass(eq=False)
+class Definition:
+    """The lowered body of a subroutine. It stands before the first `Enter`, outside all branches and loops."""
+
+    routine: p.Routine
+    body: list[Lowered]
+
+    @property
+    def own_variables(self) -> list[p.Variable]:
+        """The variables that live only inside the body."""
+        return [each.variable for each in all_statements(self.body) if isinstance(each, p.Declare)]
+
+
+Lowered = Compute | Branch | WhileLoop | EachPack | Definition | p.Assign | p.Put | p.Call | p.Declare | p.Enter
 """A statement after lowering. Only `LaneAnalysis` adds an `EachPack`."""
 
 
@@ -60,7 +73,7 @@ def all_statements(statements: Iterable[Lowered]) -> Iterator[Lowered]:
         yield statement
         if isinstance(statement, WhileLoop):
             yield from all_statements(statement.head)
-        if isinstance(statement, (Branch, WhileLoop, EachPack)):
+        if isinstance(statement, (Branch, WhileLoop, EachPack, Definition)):
             yield from all_statements(statement.body)
 
 
@@ -71,6 +84,8 @@ def written_by(statement: Lowered) -> list[p.Variable]:
             return list(values)
         case p.Put(variable) | p.Call(result=variable):
             return [variable]
+        case p.Enter(routine):
+            return routine.writes
     return []
 
 
@@ -81,7 +96,7 @@ def lower(statements: list[p.Statement]) -> list[Lowered]:
     statement can change, is computed before the outermost loop.
     """
     top = _LoweredBody()
-    _Lowering().lower_into(top, statements)
+    _Lowering(top).lower_into(top, statements)
     return top.statements
 
 
@@ -118,7 +133,9 @@ def _as_join(view: Node) -> Node | None:
 
 
 class _Lowering:
-    def __init__(self) -> None:
+    def __init__(self, top: _LoweredBody) -> None:
+        self.top = top
+        self.defined: set[p.Routine] = set()
         self.invariant: set[Node] = set()
         """The copies that depend on no read, and so have one value for a whole call."""
         self.outside_loops: _LoweredBody | None = None
@@ -127,7 +144,11 @@ class _Lowering:
 
     def lower_into(self, body: _LoweredBody, statements: list[p.Statement]) -> None:
         for statement in statements:
-            body.statements.append(self._lowered(statement, body))
+            if isinstance(statement, p.Prepare):
+                for node in statement.nodes:
+                    self._place(node, body)
+            else:
+                body.statements.append(self._lowered(statement, body))
 
     def _lowered(self, statement: p.Statement, body: _LoweredBody) -> Lowered:
         """Add the nodes that a statement needs to a body, and return the statement on their copies."""
@@ -150,7 +171,20 @@ class _Lowering:
                 return Branch(condition, inside.statements, statement.rare)
             case p.Loop():
                 return self._lowered_loop(statement, body)
+            case p.Enter(routine) if routine not in self.defined:
+                self._define(routine)
+        assert not isinstance(statement, p.Prepare)
         return statement
+
+    def _define(self, routine: p.Routine) -> None:
+        """Put a subroutine's setup and body before the outermost statement that is being lowered."""
+        self.defined.add(routine)
+        outer, self.outside_loops = self.outside_loops, None
+        self.lower_into(self.top, routine.setup)
+        inside = _LoweredBody()
+        self.lower_into(inside, routine.body)
+        self.top.statements.append(Definition(routine, inside.statements))
+        self.outside_loops = outer
 
     def _lowered_loop(self, loop: p.Loop, body: _LoweredBody) -> WhileLoop:
         outer = self.outside_loops

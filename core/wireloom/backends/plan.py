@@ -12,6 +12,7 @@ from wireloom.backends.lowering import (
     SMALL,
     Branch,
     Compute,
+    Definition,
     EachPack,
     Lowered,
     WhileLoop,
@@ -132,6 +133,8 @@ class Plan:
         self._largest_small = _largest_in_registers(statements, along_signal)
         self.in_vectors = arrays_in_vectors(statements, self._largest_small) if along_signal else set()
         """The small arrays whose neighbouring elements share a vector."""
+        self.definitions = [statement for statement in statements if isinstance(statement, Definition)]
+        may_group = may_group and not self.definitions
         loops = [statement for statement in statements if isinstance(statement, WhileLoop)]
         often_used = _often_used([*loops] or statements) if analysis.in_step else ()
         pack_words = lanes * sum(variable.size for variable in often_used if variable in self.varying)
@@ -143,7 +146,7 @@ class Plan:
         self.variables: dict[p.Variable, set[EachPack | None]] = defaultdict(set)
         """Every variable, and the loops over packs that use it. None stands for a use outside them."""
         self.indexed: set[p.Variable] = set()
-        """The variables that need memory because they are read or written at a computed index."""
+        """The variables that need memory because they are read or written at a computed index, or by a subroutine."""
         self._points: list[_ProgramPoint] = []
         self._writes: dict[p.Variable, list[int]] = defaultdict(list)
         self._reads: dict[p.Variable, list[int]] = defaultdict(list)
@@ -218,6 +221,9 @@ class Plan:
                     self.indexed.add(variable)
                 case Branch(condition):
                     points.append(_ProgramPoint(statement, body, loops, pack_loop, tested=condition))
+                    self._number_points(statement.body, loops, pack_loop)
+                case Definition(routine):
+                    self.indexed.update(routine.reads, routine.writes)
                     self._number_points(statement.body, loops, pack_loop)
                 case WhileLoop() | EachPack():
                     span = _Span(len(points))

@@ -36,6 +36,10 @@ class Scratch:
             self._reserved[value] = buffer, words
         return buffer
 
+    def retire_released(self) -> None:
+        """Let no later node have the memory that is free now. A subroutine uses it whenever it is entered."""
+        self._free_starts.clear()
+
     def release(self, node: Node) -> None:
         """Let a later node of the same size have this node's memory, if it has any."""
         if node in self._reserved:

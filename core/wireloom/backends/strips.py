@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from wireloom.backends.lowering import Compute, Lowered, WhileLoop, all_statements
+from wireloom.backends.lowering import Compute, Definition, Lowered, WhileLoop, all_statements
 from wireloom.ir import program as p
 from wireloom.ir.node import Node, Shape
 from wireloom.ir.primitives.movement import CONCATENATE, TAKE
@@ -47,7 +47,7 @@ def arrays_in_vectors(statements: list[Lowered], largest: int) -> set[Node | p.V
             for source in sources:
                 users[source].append(array)
 
-    loops = [statement for statement in statements if isinstance(statement, WhileLoop)]
+    loops = [statement for statement in statements if isinstance(statement, WhileLoop | Definition)]
     for statement in all_statements(loops):
         match statement:
             case Compute(node):

@@ -83,7 +83,32 @@ class Declare:
     variable: Variable
 
 
-Statement = Read | Assign | Put | When | Loop | Call | Declare
+@dataclass(eq=False)
+class Routine:
+    """The statements of a subroutine. Apart from the variables that it declares, `body` uses only those listed here."""
+
+    setup: list[Statement]
+    """Runs once in each call of the kernel, before the body first does. It reads only inputs."""
+    body: list[Statement]
+    reads: list[Variable]
+    writes: list[Variable]
+
+
+@dataclass(eq=False)
+class Enter:
+    """Runs the body of a subroutine, in all lanes."""
+
+    routine: Routine
+
+
+@dataclass(eq=False)
+class Prepare:
+    """Computes nodes here, so that a loop which follows does not compute them in each turn."""
+
+    nodes: list[Node]
+
+
+Statement = Read | Assign | Put | When | Loop | Call | Declare | Enter | Prepare
 
 
 @dataclass

@@ -80,7 +80,7 @@ class PrintedProgram:
             kind = "f" if array.dtype.kind == "f" else "i"
             words = initializer([f"{{.{kind}={literal(value, kind)}}}" for value in array.ravel().tolist()] or ["{0}"])
             definitions[f"wl_constant{number}"] = f"static const wl_word wl_constant{number}[] = {words};"
-        definitions |= self._module.functions | {"wl_run": run}
+        definitions |= self._module.functions | self._builder.subroutines() | {"wl_run": run}
         needed = reachable(["wl_run"], {name: _OUR_NAME.findall(text) for name, text in definitions.items()})
         preamble = files(__package__).joinpath("preamble.c").read_text().strip()
         return "\n\n".join([preamble, *(text for name, text in definitions.items() if name in needed)])

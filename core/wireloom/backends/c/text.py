@@ -67,12 +67,23 @@ class CBuilder(Builder):
         self._module = module
         self._lines: list[_Line] = []
         self._depth = 1
+        self._subroutines: dict[str, list[_Line]] = {}
         self._kinds: dict[str, str] = {}
         self._addresses: dict[Pointer, _Address] = {}
 
     def text(self, signature: str, parameters: Sequence[str]) -> str:
         """Return the finished function, without the values that nothing uses, of which compilers would warn."""
-        lines = [(depth, text if isinstance(text, str) else text(), target) for depth, text, target in self._lines]
+        return self._function(signature, parameters, self._lines)
+
+    def subroutines(self) -> dict[str, str]:
+        """Return the finished subroutines, by name. They take the function's parameter `memory`."""
+        return {
+            name: self._function(f"static void {name}(wl_memory *memory)", ["memory"], lines)
+            for name, lines in self._subroutines.items()
+        }
+
+    def _function(self, signature: str, parameters: Sequence[str], written: list[_Line]) -> str:
+        lines = [(depth, text if isinstance(text, str) else text(), target) for depth, text, target in written]
         uses: dict[str | None, list[str]] = defaultdict(list)
         for _, text, target in lines:
             uses[target] += _VARIABLE.findall(text)
@@ -137,6 +148,16 @@ class CBuilder(Builder):
             module.functions[name] = callee.text(signature, [each.text for each in parameters])
             module.result_kinds[name] = result.kind
         return self._define(f"{name}({', '.join(arg.text for arg in args)})", module.result_kinds[name])
+
+    @contextmanager
+    def subroutine(self, number: int) -> Iterator[None]:
+        outer = self._lines, self._depth
+        self._lines, self._depth = self._subroutines.setdefault(f"wl_subroutine{number}", []), 1
+        yield
+        self._lines, self._depth = outer
+
+    def enter(self, number: int) -> None:
+        self.statement(f"wl_subroutine{number}(memory);")
 
     def local(self, kind: str, width: int = 1) -> Local:
         return Local(self._define("0", kind))

@@ -28,11 +28,12 @@ def emit(program: Program, lanes: int) -> tuple[str, MemoryLayout]:
     module = LlvmModule(register_width=lanes)
     module.declarations |= dict.fromkeys(f"declare i32 {name}()" for name in (BLOCK_NUMBER, THREAD_IN_BLOCK))
     builder = _GpuBuilder(module)
+    parameters = [f"i64 %{name}" for name in PARAMETERS[:2]] + [f"ptr noalias %{name}" for name in PARAMETERS[2:]]
+    builder.parameters = ", ".join(parameters)
     builder.prologue.append(f"{LITERALS} = inttoptr i64 0 to ptr")
     layout = emit_program(builder, _ThreadEntry(builder), program.statements, lanes, program.exposed)
     builder.lines.append("ret void")
-    parameters = [f"i64 %{name}" for name in PARAMETERS[:2]] + [f"ptr noalias %{name}" for name in PARAMETERS[2:]]
-    body = builder.text(f"ptx_kernel void @kernel({', '.join(parameters)}) nounwind")
+    body = builder.text(f"ptx_kernel void @kernel({builder.parameters}) nounwind")
     return "\n".join([body, module.text()]), layout
 
 

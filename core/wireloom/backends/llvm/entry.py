@@ -9,7 +9,7 @@ from wireloom.backends.emitter import emit_program
 from wireloom.backends.interface import InStep, Program
 from wireloom.backends.llvm.instructions import typed
 from wireloom.backends.llvm.refilling import Refilling, Turns
-from wireloom.backends.llvm.text import LITERALS, LlvmBuilder, LlvmModule
+from wireloom.backends.llvm.text import LITERALS, OUT_OF_LINE, LlvmBuilder, LlvmModule
 from wireloom.backends.memory_layout import MemoryLayout
 
 HEADER = ("packs", "shared", "state", "scratch", "constants", "exchange", "callback")
@@ -20,8 +20,6 @@ At "constants" lies a list of the addresses of the layout's constants.
 
 _UNALIASED = ("shared", "state", "scratch", "constants")
 """What nothing else touches during a call. Python does read and write the exchange buffer."""
-# Without a frame pointer LLVM cannot align the stack, and spilled vectors straddle cache lines.
-_ATTRIBUTES = 'nounwind noinline "frame-pointer"="all"'
 
 
 def emit(program: Program, lanes: int, register_width: int, meets: bool = False) -> tuple[str, MemoryLayout]:
@@ -78,13 +76,14 @@ class _HeaderEntry(Entry):
 
     def __init__(self, builder: LlvmBuilder) -> None:
         self.builder = builder
+        pointers = ", ".join(f"ptr {'noalias ' if name in _UNALIASED else ''}%{name}" for name in HEADER[1:])
+        builder.parameters = f"ptr %header, i64 %packs, {pointers}"
 
     def function(self, name: str, literals: int) -> str:
         """Return the finished function. `literals` is the number of the constant that holds the module's literals."""
         self.builder.lines.append("ret void")
         self._load_constant(LITERALS, literals)
-        pointers = ", ".join(f"ptr {'noalias ' if name in _UNALIASED else ''}%{name}" for name in HEADER[1:])
-        return self.builder.text(f"internal void @{name}(ptr %header, i64 %packs, {pointers}) {_ATTRIBUTES}")
+        return self.builder.text(f"internal void @{name}({self.builder.parameters}) {OUT_OF_LINE}")
 
     def for_each_group(self, size: int, body: Callable[[Value, Value], None]) -> None:
         builder = self.builder

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ LONG_RARE_PATH = 120
 """A rare scalar function with more lines than this is not optimised, which would take longer than it ever saves."""
 LITERALS = Pointer("%literals")
 """In every function, the address of the module's table of literals."""
+# Without a frame pointer LLVM cannot align the stack, and spilled vectors straddle cache lines.
+OUT_OF_LINE = 'nounwind noinline "frame-pointer"="all"'
 _METADATA = ['!0 = !{!"branch_weights", i32 1, i32 10000}', "!1 = !{}"]
 _ZERO = Value("0", "i")
 
@@ -40,6 +43,7 @@ class LlvmModule:
         self.declarations: dict[str, None] = {}
         self.literal_rows: dict[str, int] = {}
         self.functions: dict[str, _CalledFunction] = {}
+        self.subroutine_numbers = itertools.count()
 
     def literal_table(self) -> np.ndarray:
         """Return the floats that the code reads at `LITERALS`, each repeated to fill a register."""
@@ -63,7 +67,12 @@ class LlvmBuilder(Builder):
         self.register_width = module.register_width
         self.prologue: list[str] = []
         """The lines of the function's first block, whose values are valid everywhere."""
+        self.parameters = ""
+        """The function's parameters, if it has subroutines. Those get the same, and the same prologue."""
         self.lines: list[str] = []
+        self._slots: list[str] = []
+        self._subroutines: dict[int, tuple[str, list[str], list[str]]] = {}
+        """The name, the stack slots and the lines of each."""
         self._module = module
         self._names_made = 0
         self._late_literals: dict[str, Callable[[], int]] = {}
@@ -74,10 +83,14 @@ class LlvmBuilder(Builder):
         self._extracted_from: dict[Value, tuple[Value, int]] = {}
 
     def text(self, signature: str) -> str:
-        """Return the finished function."""
+        """Return the finished function, and its subroutines."""
         late = [f"{name} = add i64 0, {number()}" for name, number in self._late_literals.items()]
+        functions = {signature: (self._slots + late, self.lines)}
+        for name, slots, lines in self._subroutines.values():
+            functions[f"internal void {name}({self.parameters}) {OUT_OF_LINE}"] = slots, lines
         return "\n".join(
-            [f"define {signature} {{", *self.prologue, *late, "br label %start", "start:", *self.lines, "}"]
+            "\n".join([f"define {head} {{", *self.prologue, *slots, "br label %start", "start:", *lines, "}"])
+            for head, (slots, lines) in functions.items()
         )
 
     def new_name(self, prefix: str) -> str:
@@ -197,9 +210,21 @@ class LlvmBuilder(Builder):
         function.calls += 1
         return Value(self.define(f"call {signature(function.result_kind, args)}"), function.result_kind, width)
 
+    @contextmanager
+    def subroutine(self, number: int) -> Iterator[None]:
+        outer = self._slots, self.lines
+        self._slots, self.lines = [], []
+        self._subroutines[number] = f"@subroutine{next(self._module.subroutine_numbers)}", self._slots, self.lines
+        yield
+        self.lines.append("ret void")
+        self._slots, self.lines = outer
+
+    def enter(self, number: int) -> None:
+        self.lines.append(f"call void {self._subroutines[number][0]}({self.parameters})")
+
     def local(self, kind: str, width: int = 1) -> Local:
         name = self.new_name("%s")
-        self.prologue.append(f"{name} = alloca {type_of(kind, width)}")
+        self._slots.append(f"{name} = alloca {type_of(kind, width)}")
         return Local(Value(name, kind, width))
 
     def get(self, local: Local) -> Value:

@@ -10,12 +10,13 @@ from wireloom.dynamics.linalg.factoring import DenseFactoring, Factoring, TinyFa
 from wireloom.dynamics.solvers.stepping import Problem
 from wireloom.dynamics.solvers.vector_math import larger
 from wireloom.dynamics.state_names import StateNames
-from wireloom.ir.node import Node, constant, symbol
+from wireloom.dynamics.system import Part
+from wireloom.ir.node import Node, constant, symbol, walk
 from wireloom.ir.primitives.elementwise import cast, fma, where
 from wireloom.ir.primitives.linear_solve import UNROLLED
 from wireloom.ir.primitives.movement import concatenate, full, reshape, take, transpose
 from wireloom.ir.primitives.reductions import reduce
-from wireloom.ir.program import Variable, assign, body, repeat
+from wireloom.ir.program import Prepare, Variable, assign, body, repeat, write
 from wireloom.ir.transforms.derivatives import batch, pull_back, push_forward
 
 ALWAYS_DENSE = 16
@@ -33,8 +34,9 @@ def dense_limit(most_work: float) -> int:
 
 
 class Derivatives(NamedTuple):
-    """What an implicit step needs of the derivatives of the slope f."""
+    """What an implicit step needs of the slope f and its derivatives."""
 
+    slope: Part
     products: Node
     """Those with df/dx that the factoring asks for."""
     drift: Node | None
@@ -83,8 +85,10 @@ class Jacobian:
             2 * problem.work * (self._colours / math.sqrt(self._width) + REVERSE_COST * len(factoring.full_rows))
         )
 
-    def differentiate(self, t: Node, x: Node, slope: Node) -> Derivatives:
+    def differentiate(self, t: Node, x: Node) -> Derivatives:
         """Differentiate the slope f(t, x)."""
+        formula = self.problem.slope(t, x)
+        (slope,) = formula.values
         forward, timed = self._forward_products(t, x, slope), self.problem.reads_time
         products = forward[: self._colours]
         if len(rows := self.factoring.full_rows):
@@ -96,7 +100,8 @@ class Jacobian:
         diagonal = self.factoring.diagonal_of(products)
         if self.fastest_mode:
             self.fastest_mode.update(x, forward[self._colours + timed], diagonal)
-        return Derivatives(products, forward[self._colours] if timed else None, diagonal)
+        value = self.problem.shared_slope(t, x) if self.problem.shares_slope else formula
+        return Derivatives(value, products, forward[self._colours] if timed else None, diagonal)
 
     def _forward_products(self, t: Node, x: Node, slope: Node) -> Node:
         """Return a row for each colour, then the time's if the slope reads it, and then the fastest mode's."""
@@ -104,6 +109,7 @@ class Jacobian:
         turns = math.ceil((self._colours + timed + (mode is not None)) / width)
         along_x, along_t = symbol(x.shape), symbol()
         (tangent,) = push_forward([slope], {x: along_x} | ({t: along_t} if timed else {}))
+        _prepare_values(slope, tangent)
         products = Variable.local((turns, width, x.size))
         with repeat(turns) as turn:
             rows = turn * width + np.arange(width)
@@ -113,6 +119,13 @@ class Jacobian:
             seeds = {along_x: directions, along_t: cast(rows == self._colours, "f")}
             products.put(turn, transpose(batch([_finite(tangent, x)], seeds, width)[0], (1, 0)))
         return reshape(products.get(), (turns * width, x.size))
+
+
+def _prepare_values(slope: Node, tangent: Node | None) -> None:
+    """Compute what a tangent needs of the slope's own terms, ahead of the loop over the directions."""
+    terms = set(walk([slope]))
+    needed = (arg for node in walk([] if tangent is None else [tangent], terms) for arg in node.args if arg in terms)
+    write(Prepare(list(dict.fromkeys(needed))))
 
 
 def _finite(derivative: Node | None, x: Node) -> Node:

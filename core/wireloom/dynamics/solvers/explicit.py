@@ -100,9 +100,10 @@ class Tableau(Solver):
         states = [x]
         slopes = [first.values[0]]
         fails = first.fails
+        slope_at = problem.shared_slope if self.adaptive else problem.slope
         for row in self.a[1:]:
             states.append(self.advanced(row, slopes, h, x))
-            part = problem.slope(end if _adds_up(row, 1) else fma(h, float(sum(row)), t), states[-1])
+            part = slope_at(end if _adds_up(row, 1) else fma(h, float(sum(row)), t), states[-1])
             slopes.append(part.values[0])
             fails = fails | part.fails
         return states, slopes, fails
@@ -122,7 +123,7 @@ class Tableau(Solver):
             before.set(state.get())
             state.set(fma(h, dot_along(take(a, i)[:, None], slopes.get()[:-1], 0), x))
             node = take(nodes, i)
-            part = problem.slope(where(node == 1, end, fma(h, node, t)), state.get())
+            part = problem.shared_slope(where(node == 1, end, fma(h, node, t)), state.get())
             slopes.put(i, part.values[0])
             fails.set(fails.get() | part.fails)
         return [before.get(), state.get()], list(slopes.get()), fails.get()

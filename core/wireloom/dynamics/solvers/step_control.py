@@ -72,7 +72,7 @@ class AdaptiveStepper(Stepper):
         self._largest_step = where(problem.largest_step < np.inf, problem.largest_step, default)
 
     def restart(self, t: Node, x: Node, end: Node) -> None:
-        part = self._problem.slope(t, x)
+        part = self._problem.shared_slope(t, x)
         self._problem.failures.check_part(part, t)
         self._slope.set(part.values[0])
         self._stalls.count_restart()

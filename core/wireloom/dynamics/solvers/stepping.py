@@ -2,19 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from wireloom.dynamics.failures import Failures
 from wireloom.dynamics.state_names import StateNames
-from wireloom.dynamics.system import Part, System
+from wireloom.dynamics.system import NOTHING_FAILS, Part, System
 from wireloom.dynamics.timebase import ROUNDING
-from wireloom.ir.node import Node, constant, dependents, walk
+from wireloom.ir.node import Node, constant, dependents, rewrite, walk
 from wireloom.ir.primitives.callbacks import CALL
 from wireloom.ir.primitives.elementwise import CEIL, COPYSIGN, FLOOR, RINT, SQRT, TRUNC, fma
 from wireloom.ir.primitives.movement import VIEW
 from wireloom.ir.primitives.reductions import work_of
 from wireloom.ir.program import Variable, assign
+from wireloom.ir.subroutines import Subroutine
 from wireloom.ir.transforms.bounds import Bounds
 
 _JUMPING = CALL, CEIL, COPYSIGN, FLOOR, RINT, TRUNC
@@ -25,6 +26,8 @@ _LOOP_CODE = 16
 """The code for a large array is about as long as that for so many single operations."""
 _LONG_CODE = 400
 """So many operations take LLVM about 20 ms."""
+_SUBROUTINE_CODE = 150
+"""Beside so many operations, entering a subroutine takes little time."""
 
 
 def _work(node: Node) -> int:
@@ -72,13 +75,33 @@ class Problem:
         return work_in(self.system.derivative.values)
 
     @cached_property
-    def has_long_code(self) -> bool:
-        """Whether a copy of the slope for each stage would take long to compile, and run hardly faster than a loop."""
+    def _code_to_share(self) -> int:
+        """Roughly how long the code of the slope is, or 0 if several copies would be much quicker than one."""
         system, order = self.system, walk(self.system.derivative.values)
         moving = dependents(order, [system.x, system.time, *system.functions])
-        # Copies share what does not change within a step, which a loop computes again.
+        # Copies share what does not change within a step, which shared code computes again.
         is_mostly_moving = sum(map(_work, moving)) > 0.7 * self.work
-        return is_mostly_moving and sum(min(_work(node), _LOOP_CODE) for node in moving) > _LONG_CODE
+        return sum(min(_work(node), _LOOP_CODE) for node in moving) if is_mostly_moving else 0
+
+    @property
+    def has_long_code(self) -> bool:
+        """Whether a copy of the slope for each stage would take long to compile, and run hardly faster than a loop."""
+        return self._code_to_share > _LONG_CODE
+
+    @cached_property
+    def _subroutine(self) -> tuple[Subroutine, Part] | None:
+        """The slope as a subroutine, with the symbols that it takes, unless it is better written out in each place."""
+        system, derivative = self.system, self.system.derivative
+        if self._code_to_share <= _SUBROUTINE_CODE or system.calls_python:
+            return None
+        # What the slope reads is copied for the subroutine.
+        if sum(symbol.size for symbol in derivative.symbols) > self.work:
+            return None
+        variables = {symbol: system.variables[symbol] for symbol in derivative.symbols if symbol in system.variables}
+        inputs = {symbol: each.get() for symbol, each in variables.items() if each.storage in ("shared", "own")}
+        parameters = [symbol for symbol in derivative.symbols if symbol not in inputs]
+        formulas = [*derivative.values, *([derivative.fails] if derivative.fails.size else [])]
+        return Subroutine(rewrite(formulas, inputs), parameters), Part(parameters)
 
     @cached_property
     def reads_time(self) -> bool:
@@ -103,9 +126,22 @@ class Problem:
         moving = dependents(walk(derivative.values), [self.system.x])
         return bool(derivative.fails.size) or any(_may_be_undefined(node) for node in moving)
 
+    @property
+    def shares_slope(self) -> bool:
+        """Whether `shared_slope` enters a subroutine."""
+        return self._subroutine is not None
+
     def slope(self, t: Node, x: Node) -> Part:
-        """Return f(t, x), with its checks."""
+        """Return f(t, x), with its checks, as formulas that can be differentiated. Each use gets its own code."""
         return self.system.evaluate(self.system.derivative, t, x)
+
+    def shared_slope(self, t: Node, x: Node) -> Part:
+        """Return the same values. If their code is long, all uses share one copy of it."""
+        if self._subroutine is None:
+            return self.slope(t, x)
+        subroutine, parameters = self._subroutine
+        slope, *fails = subroutine(*self.system.evaluate(parameters, t, x).values)
+        return replace(self.system.derivative, values=[slope], fails=fails[0] if fails else NOTHING_FAILS)
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ class BackwardDifferences:
         has_converged, goes_on = Variable.holding(False), Variable.holding(True)
         self._rate.set(fma(self._rate.get(), DOUBT, LEAST_DOUBT))
         with loop(goes_on.get):
-            part = problem.slope(step.end, predicted + correction.get())
+            part = problem.shared_slope(step.end, predicted + correction.get())
             assign({held.slope: part.values[0], held.fails: part.fails, goes_on: ~has_converged.get()})
             with when(goes_on.get() if problem.has_limited_domain else True):
                 update = damping * solve(fma(-guess.shift, correction.get(), held.slope.get() - guess.slope))

@@ -43,9 +43,8 @@ class KeptMatrix:
         needs_jacobian = is_exact | (self.age.get() >= OLDEST_JACOBIAN) | (needs_factors & has_paid)
         drift = Variable.local(x.shape) if self._problem.reads_time else None
         with when(needs_jacobian):
-            part = self._problem.slope(t, x)
-            assign({held.slope: part.values[0], held.fails: part.fails})
-            found = self._jacobian.differentiate(t, x, part.values[0])
+            found = self._jacobian.differentiate(t, x)
+            assign({held.slope: found.slope.values[0], held.fails: found.slope.fails})
             assign({self._products: found.products, self.diagonal: found.diagonal})
             if drift and found.drift is not None:
                 drift.set(found.drift)

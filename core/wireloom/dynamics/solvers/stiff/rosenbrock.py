@@ -90,10 +90,8 @@ class RosenbrockScheme(ImplicitScheme):
 
     def trial(self, step: Interval, x: Node, slope: Node) -> Trial:
         factoring, held = self.jacobian.factoring, HeldTrial(self.problem)
-        # Computing the slope afresh puts all that the Jacobian needs of it before the Jacobian's loop.
-        first = self.problem.slope(step.start, x)
+        first, products, drift, diagonal = self.jacobian.differentiate(step.start, x)
         assign({held.slope: first.values[0], held.fails: first.fails})
-        products, drift, diagonal = self.jacobian.differentiate(step.start, x, first.values[0])
         factors = Variable.holding(factoring.factor(products, self.shift(step.length))).get()
         coefficients = self.take_stages(step, x, lambda side: factoring.solve(factors, side), drift, held)
         return held.trial(lambda: [x, *coefficients], lambda: 1 / (1 / step.length + abs(diagonal)))
@@ -118,7 +116,7 @@ class RosenbrockScheme(ImplicitScheme):
                 assign({total: fma(weight, stage, total.get()) for total, weight in sums.items()})
             state.set(x + state.get())
             node = take(nodes, i + 1)
-            part = self.problem.slope(where(node == 1, end, fma(node, h, t)), state.get())
+            part = self.problem.shared_slope(where(node == 1, end, fma(node, h, t)), state.get())
             assign(
                 {
                     right_side: fma(coupling.get(), rate, part.values[0]),
