@@ -224,15 +224,28 @@ class LlvmBuilder(Builder):
 
     def local(self, kind: str, width: int = 1) -> Local:
         name = self.new_name("%s")
-        self._slots.append(f"{name} = alloca {type_of(kind, width)}")
+        self._slots.append(f"{name} = alloca {type_of(kind, self._held_width(width))}")
         return Local(Value(name, kind, width))
+
+    def _held_width(self, width: int) -> int:
+        """Return the width of a variable's slot. LLVM would carry other long vectors round a loop as single numbers."""
+        return 2 ** (width - 1).bit_length() if width > self.register_width else width
+
+    def _resized(self, vector: Value, width: int) -> Value:
+        """Return the first elements of a vector, or the vector followed by undefined ones."""
+        if vector.width == width:
+            return vector
+        picks = ", ".join(f"i32 {place if place < vector.width else 'poison'}" for place in range(width))
+        resized = self.define(f"shufflevector {typed(vector)}, {typed(vector)}, <{width} x i32> <{picks}>")
+        return Value(resized, vector.kind, width)
 
     def get(self, local: Local) -> Value:
         name, kind, width = local
-        return Value(self.define(f"load {type_of(kind, width)}, ptr {name}"), kind, width)
+        held = self._held_width(width)
+        return self._resized(Value(self.define(f"load {type_of(kind, held)}, ptr {name}"), kind, held), width)
 
     def set(self, local: Local, value: Value) -> None:
-        value = self.widen(value, local.width)
+        value = self._resized(self.widen(value, local.width), self._held_width(local.width))
         self.lines.append(f"store {typed(value)}, ptr {local.text}")
 
     def offset(self, pointer: Pointer, words: int | Value) -> Pointer:
