@@ -49,6 +49,21 @@ def reactions():
     return d
 
 
+def network():
+    """A stiff network, whose derivative is a subroutine and has sparse factors."""
+    d = wl.Diagram(parameters={"k": 1.0}, settings={"t_end": 2, "atol": 1e-9})
+    for i in range(18):
+        fluxes = (f"{10 ** (j % 5)}*k*(x{(i + j) % 18} - x{i})*x{i // 2}" for j in range(1, 3 + i % 4))
+        d.add(f"x{i}", lib.Integrator(initial=1 + i), inputs=[" + ".join(fluxes)])
+    return d
+
+
+def networks():
+    d = network()
+    d.parameters["k"] = {"values": [0.5, 1, 2]}
+    return d
+
+
 def delayed_growth():
     """A delay whose history outgrows its first table."""
     d = wl.Diagram(parameters={"r": {"uniform": [1, 2]}}, settings={"t_end": 3, "dt": 0.01, "replicas": 40})
@@ -68,7 +83,7 @@ def learners():
     return d
 
 
-CASES = {case.__name__: case for case in (pendulums, balls, reactions, delayed_growth, learners)}
+CASES = {case.__name__: case for case in (pendulums, balls, reactions, networks, delayed_growth, learners)}
 
 
 def arrays_of(result):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from c_programs import STRICT, UNDEFINED_TRAPS, ZIG, CPrograms
+from same_bits import network
 
 import wireloom as wl
 import wireloom_blocks as lib
@@ -41,7 +42,7 @@ def with_blocks(examples, **settings):
 def diagrams():
     found = {file.stem: wl.load(file) for file in sorted((TESTS.parent / "diagrams").glob("*.toml"))}
     examples = [example for example in CONFORMANCE["EXAMPLES"] if not has_entities(example[0])]
-    return found | {"blocks": with_blocks(examples, dt=0.1, t_end=5)}
+    return found | {"blocks": with_blocks(examples, dt=0.1, t_end=5), "network": network()}
 
 
 DIAGRAMS = diagrams()

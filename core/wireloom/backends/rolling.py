@@ -13,18 +13,16 @@ import numpy as np
 from wireloom.ir.node import CONSTANT, Node, Primitive, Shape, constant, identity, rebuild
 from wireloom.ir.primitives.elementwise import cast
 from wireloom.ir.primitives.movement import (
-    CONCATENATE,
     broadcast_to,
     concatenate,
     dense_strides,
     full,
     move_axis,
-    reshape,
     take,
     view,
 )
 from wireloom.ir.program import Variable, repeat, when
-from wireloom.ir.transforms.merging import MANY, side_by_side
+from wireloom.ir.transforms.merging import MANY, as_gather, side_by_side
 
 LONG = 1000
 """A run of this many elementwise operations on one small shape is rolled."""
@@ -105,15 +103,8 @@ def _rolled(order: list[Node]) -> dict[Node, Node]:
             _roll(run, replaced)
         elif replaced:
             for node in run:
-                replaced[node] = _as_gather(rebuild(node, [replaced.get(arg, arg) for arg in node.args]))
+                replaced[node] = as_gather(rebuild(node, [replaced.get(arg, arg) for arg in node.args]))
     return replaced
-
-
-def _as_gather(node: Node) -> Node:
-    """Turn a concatenation of many like pieces, which would be copied one by one, into one gather."""
-    if node.op is not CONCATENATE or len(node.args) < MANY or len({piece.shape for piece in node.args}) > 1:
-        return node
-    return reshape(move_axis(side_by_side(node.args), -1, 0), node.shape)
 
 
 def _roll(run: list[Node], replaced: dict[Node, Node]) -> None:

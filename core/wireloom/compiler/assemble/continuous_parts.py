@@ -19,6 +19,7 @@ from wireloom.ir.primitives.movement import broadcast_to
 from wireloom.ir.primitives.reductions import reduce
 from wireloom.ir.program import Variable
 from wireloom.ir.transforms.fusing import fuse_last_sums
+from wireloom.ir.transforms.uneven_sums import tabulate_uneven_sums
 from wireloom.ir.trees import leaves
 
 _NEGLIGIBLE_RESET = 1e-6
@@ -232,7 +233,11 @@ def derivative_and_jumps(
         layout.with_sides(fails for fails, _ in (*checks, *checks_of(upstream(followers))))
         layout.with_sides([*delays, *switching.watched])
         stores.add(rewriter.sides)
-    derivative = stores.part([(x, switching.slopes)], checks, lambda nodes: fuse_last_sums(layout.within_step(nodes)))
+
+    def within_step(nodes: Iterable[Node]) -> list[Node]:
+        return fuse_last_sums(tabulate_uneven_sums(layout.within_step(nodes)))
+
+    derivative = stores.part([(x, switching.slopes)], checks, within_step)
     if not rewriter.sides:
         return derivative, None, checked
     times, _ = stores.vector([*rewriter.times, constant(np.inf)])

@@ -8,6 +8,7 @@ import numpy as np
 
 from wireloom.ir.node import CONSTANT, Node, Substitution, constant, evaluate, rebuild, walk
 from wireloom.ir.primitives.movement import (
+    CONCATENATE,
     VIEW,
     broadcast_to,
     concatenate,
@@ -15,6 +16,7 @@ from wireloom.ir.primitives.movement import (
     move_axis,
     ravel,
     repeat_last,
+    reshape,
     strided,
     take,
     view,
@@ -45,7 +47,8 @@ def merge(families: Sequence[Sequence[Node]]) -> list[Node]:
     for group in _groups(order, families):
         first = group[0]
         if len(group) == 1:
-            new[first] = rebuild(first, [new[arg] for arg in first.args])
+            rebuilt = rebuild(first, [new[arg] for arg in first.args])
+            new[first] = as_gather(rebuilt) if rebuilt.size == len(rebuilt.args) else rebuilt
             continue
         operands = [tuple([new[arg] for arg in member.args]) for member in group]
         distinct = list(dict.fromkeys(operands))
@@ -125,6 +128,14 @@ def _groups(order: list[Node], families: Sequence[Sequence[Node]]) -> list[list[
     merged = {node for group in groups.values() for node in group}
     alone = [[node] for node in order if node not in merged]
     return sorted([*groups.values(), *alone], key=lambda group: height[group[0]])
+
+
+def as_gather(node: Node) -> Node:
+    """Turn a concatenation of many like pieces, which would be copied one by one, into one gather."""
+    if node.op is not CONCATENATE or len(node.args) < MANY or len({piece.shape for piece in node.args}) > 1:
+        return node
+    pieces = [reshape(piece, ()) if piece.size == 1 else piece for piece in node.args]
+    return reshape(move_axis(side_by_side(pieces), -1, 0), node.shape)
 
 
 def side_by_side(nodes: Sequence[Node]) -> Node:
