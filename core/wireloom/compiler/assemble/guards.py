@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from wireloom.dynamics.events.gaps import nudged_gap
 from wireloom.ir.node import CONSTANT, Node
 from wireloom.ir.primitives import elementwise as e
 from wireloom.ir.primitives.callbacks import LIKE
@@ -9,7 +10,6 @@ from wireloom.ir.primitives.movement import CONCATENATE, VIEW
 from wireloom.ir.primitives.reductions import REDUCE, reduce
 
 DIRECTIONS = {"up": 1.0, "down": -1.0, "both": 0.0}
-_TINY = float(np.finfo(float).tiny)
 _FAR = 1e300
 """The distance of a truth value that has no gap to measure. Beside other distances it is never the nearest."""
 
@@ -38,9 +38,7 @@ def _signed(truth: Node) -> Node:
     if op is e.LESS and e.is_number(args[0], 0) and is_truth(args[1]):
         return _signed(args[1])
     if op in (e.LESS, e.LESS_EQUAL):
-        gap = e.cast(args[1], "f") - args[0]
-        # At equality, and for NaN, the side is that of the comparison itself.
-        return e.where(truth, e.where(gap > _TINY, gap, _TINY), e.where(gap < -_TINY, gap, -_TINY))
+        return nudged_gap(truth)
     if op is e.NOT_EQUAL and is_truth(args[0]) and e.is_number(args[1], 0):
         return _signed(args[0])
     if op is e.EQUAL and is_truth(args[0]) and e.is_number(args[1], 0):

@@ -1,5 +1,8 @@
 """Quick proofs that every guard is clear of 0, which spare most steps a search and most instants a look."""
 
+from dataclasses import replace
+
+from wireloom.dynamics.events.gaps import without_nudges
 from wireloom.dynamics.events.sides import GuardSides
 from wireloom.dynamics.system import Guards, System
 from wireloom.ir.node import Node, constant, symbol
@@ -28,15 +31,16 @@ class Clearance:
 
     def __init__(self, system: System, guards: Guards, sides: GuardSides) -> None:
         self._system = system
-        self._guards = guards
         self._sides = sides
         self._is_tried = can_be_cleared(system)
+        values = guards.values
+        self._values = replace(values, values=without_nudges(values.values)) if self._is_tried else values
 
     def now(self, t: Node, x: Node | None = None) -> Node:
         """Tell whether a look at the guards would find nothing, and change nothing, perhaps at other states."""
         if not self._is_tried:
             return constant(False)
-        guards = self._system.evaluate(self._guards.values, t, x)
+        guards = self._system.evaluate(self._values, t, x)
         return reduce("all", self._sides.are_clear(guards.values[0])) & ~reduce("any", guards.fails)
 
     def along_step(self, start: Node, end: Node, states: Bounds) -> Node:
@@ -44,7 +48,7 @@ class Clearance:
         if not self._is_tried:
             return constant(False)
         time, x = symbol(), symbol(self._system.state.shape)
-        (values,) = self._system.evaluate(self._guards.values, time, x).values
+        (values,) = self._system.evaluate(self._values, time, x).values
         low, high = bounds_of(values, {time: Bounds(start, end), x: states})
         nearest = where(self._sides.side.get() > 0, low, high)
         return reduce("all", self._sides.are_clear(nearest) & ~self._sides.is_flat.get())

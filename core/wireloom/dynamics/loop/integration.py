@@ -237,6 +237,8 @@ class Integration:
             self._accept(t, step)
         self._tick_grid()
         context.store(context.now(context.system.after_steps))
+        if context.departures:
+            context.departures.after_step(step.end - t)
 
     def _latest_step_end(self, t: Node) -> Node:
         context, controls, delays = self._context, self._context.controls, self._followers.delays

@@ -72,7 +72,10 @@ class Departures:
         """Let a replica leave unless its guards are sure to keep clear of 0 in a step that it has yet to take."""
         if self._crossings:
             self.leave_if(~self._crossings.keep_clear(start, step))
-            length = step.end - start
+
+    def after_step(self, length: Node) -> None:
+        """Note the length of a step that the replicas have taken."""
+        if self._crossings:
             assign({self._longest_step: larger(self._longest_step.get(), length), self._last_step: length})
 
     def note_steps(self) -> None:
