@@ -43,5 +43,5 @@ wl.load(sys.argv[1]).run(t_end=1, dt=0.5)
 print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", script, file], text=True).split()
-    unused = ("wireloom_blocks.learning", "wireloom.compiler.entities.", "wireloom.dynamics.loop.delay")
+    unused = ("wireloom_blocks.learning", "wireloom.compiler.entities.", "wireloom.dynamics.loop.delay", "networkx")
     assert [name for name in loaded if name.startswith(unused)] == []

@@ -1,4 +1,4 @@
-"""A diagram: blocks and wires on a networkx graph, with parameters and run settings."""
+"""A diagram: blocks and wires on a graph, with parameters and run settings."""
 
 import copy
 import keyword
@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import networkx as nx
 import numpy as np
 
 from wireloom import later
@@ -15,11 +14,22 @@ from wireloom.errors import DiagramError, did_you_mean, quoted
 from wireloom.model.blocks.block import Block
 from wireloom.model.blocks.fields import FieldType
 from wireloom.model.formulas.formula import CONSTANTS, Formula, is_name, parse
+from wireloom.model.multigraph import (
+    Attributes,
+    Graph,
+    Multigraph,
+    all_edges,
+    as_networkx,
+    edges_from,
+    edges_into,
+    is_isolated,
+)
 from wireloom.model.parameters import read_parameter
 from wireloom.model.renaming import Renaming
 from wireloom.model.wiring import PortKey, by_port, first_output, merge_entries, port_named, refuse_second, takes_many
 
 if TYPE_CHECKING:
+    import networkx as nx
     import simpy
 
     from wireloom.results.result import Result
@@ -63,7 +73,8 @@ class Diagram:
         for key, value in (parameters or {}).items():
             check_name("parameter", key)
             read_parameter(key, value)
-        self._graph: nx.MultiDiGraph = nx.MultiDiGraph(
+        self._graph: Graph = Multigraph()
+        self._graph.graph.update(
             name=name,
             parameters=copy.deepcopy(dict(parameters or {})),
             settings=_copy_tables(settings or {}),
@@ -76,14 +87,10 @@ class Diagram:
         """The TOML that it was loaded from, whose comments a save keeps."""
 
     @property
-    def graph(self) -> nx.MultiDiGraph:
+    def graph(self) -> "nx.MultiDiGraph":
         """The structure, as a `networkx.MultiDiGraph`."""
-        # A name that was taken for a block still to come may since have become a parameter.
-        for name in self.parameters:
-            if name in self._graph and name not in self:
-                users = [user for user in self._graph.successors(name) if user in self]
-                for user, inputs in [(user, self.inputs(user)) for user in users]:
-                    self._rewire(user, self[user], inputs)
+        graph = stored_graph(self)
+        self._graph = as_networkx(graph) if isinstance(graph, Multigraph) else graph
         return self._graph
 
     @property
@@ -129,10 +136,10 @@ class Diagram:
     @property
     def blocks(self) -> dict[str, Block]:
         """A new dict of the blocks by name, in the order in which they were added."""
-        return {name: block for name, block in self._graph.nodes(data="block") if block is not None}
+        return {name: block for name, node in self._graph.nodes.items() if (block := node.get("block")) is not None}
 
     def __contains__(self, name: object) -> bool:
-        return name in self._graph and "block" in self._graph.nodes[name]
+        return isinstance(name, str) and "block" in self._graph.nodes.get(name, ())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.blocks)
@@ -158,7 +165,7 @@ class Diagram:
             raise DiagramError(f"Block {name!r} shares its name with a parameter. Rename one of them.")
         entries = by_port(name, block, inputs)
         graph = self._graph
-        if name not in graph:
+        if name not in graph.nodes:
             graph.add_node(name, block=block, inputs={})
         elif name in self:
             raise DiagramError(f"There is already a block {name!r}. Choose another name, or use replace().")
@@ -199,7 +206,7 @@ class Diagram:
         _check_block(name, block)
         old = self[name]
         entries = by_port(name, block, self.inputs(name) if inputs is None else inputs)
-        for _, _, edge in self._graph.out_edges(name, data=True):
+        for _, _, edge in edges_from(self._graph, name):
             if edge.get("output") == first_output(old):
                 edge["output"] = first_output(block)
         self._rewire(name, block, entries)
@@ -210,9 +217,10 @@ class Diagram:
         graph = self._graph
         graph.nodes[name].clear()
         self.layout.pop(name, None)
-        edges = graph.out_edges(name, keys=True, data="formula")
-        graph.remove_edges_from([(name, user, key) for _, user, key, in_formula in edges if not in_formula])
-        if not graph.degree(name):
+        for user, key, edge in list(edges_from(graph, name)):
+            if not edge.get("formula"):
+                graph.remove_edge(name, user, key)
+        if is_isolated(graph, name):
             graph.remove_node(name)
 
     def rename(self, old: str, new: str) -> None:
@@ -254,21 +262,23 @@ class Diagram:
     def copy(self) -> "Diagram":
         """Return a diagram that can be changed without affecting this diagram."""
         duplicate = object.__new__(type(self))
-        vars(duplicate).update(vars(self), _graph=_copy_graph(self._graph))
+        vars(duplicate).update(vars(self), _graph=_copy_graph(self._graph, all_edges(self._graph)))
         return duplicate
 
     __copy__ = copy
 
     @classmethod
-    def from_networkx(cls, graph: nx.DiGraph) -> "Diagram":
+    def from_networkx(cls, graph: "nx.DiGraph") -> "Diagram":
         """Build a diagram from a directed graph like `Diagram.graph`. A missing port name means the first port."""
+        import networkx as nx
+
         if not isinstance(graph, nx.DiGraph):
             raise DiagramError(f"Wires have a direction, so a diagram needs a directed graph, not {quoted(graph)}.")
         given = {key: graph.graph[key] for key in ("name", "parameters", "settings", "requires") if key in graph.graph}
         diagram = cls(**given)
         diagram.layout = graph.graph.get("layout", {})
         reader = cls()  # Only reads the inputs from the edges.
-        reader._graph = _copy_graph(graph)
+        reader._graph = _copy_graph(graph, graph.in_edges(data=True))
         for name, block in graph.nodes(data="block"):
             if block is None and graph.out_degree(name) and not graph.in_degree(name):
                 continue  # A parameter, or a block still to come.
@@ -329,7 +339,7 @@ class Diagram:
     def _add_block_named_earlier(self, name: str, block: Block) -> None:
         """Add a block whose name was already used. Its node moves to the end, since `Port` blocks go by order."""
         graph = self._graph
-        users = [(user, edge) for _, user, edge in graph.out_edges(name, data=True) if user != name]
+        users = [(user, edge) for user, _, edge in edges_from(graph, name) if user != name]
         graph.remove_node(name)
         graph.add_node(name, block=block, inputs={})
         for user, edge in users:
@@ -377,11 +387,14 @@ class Diagram:
     def _rewire(self, name: str, block: Block, entries: dict[PortKey, Any]) -> None:
         """Replace a node's block and all its inputs, and drop the nodes of unknown names that nothing uses now."""
         graph = self._graph
-        sources = list(graph.predecessors(name))
-        graph.remove_edges_from(list(graph.in_edges(name, keys=True)))
+        sources = list(graph.pred[name])
+        for source, key, _ in list(edges_into(graph, name)):
+            graph.remove_edge(source, name, key)
         graph.add_node(name, block=block, inputs={})
         self._wire(name, block, entries)
-        graph.remove_nodes_from([source for source in sources if source not in self and not graph.degree(source)])
+        for source in sources:
+            if source not in self and is_isolated(graph, source):
+                graph.remove_node(source)
 
     def _read_entries(self, name: str, block: Block, stored: Any) -> dict[PortKey, Any]:
         """Return a block's inputs, from the entries `stored` in its node and its edges, which users may have edited."""
@@ -411,6 +424,18 @@ class Diagram:
         return entries
 
 
+def stored_graph(diagram: Diagram) -> Graph:
+    """Return the graph that holds a diagram. Unlike `Diagram.graph`, this does not import networkx."""
+    graph = diagram._graph
+    # A name that was taken for a block still to come may since have become a parameter.
+    for name in diagram.parameters:
+        if name in graph.nodes and name not in diagram:
+            users = [user for user in graph.succ[name] if user in diagram]
+            for user, inputs in [(user, diagram.inputs(user)) for user in users]:
+                diagram._rewire(user, diagram[user], inputs)
+    return graph
+
+
 def check_name(kind: str, name: Any) -> None:
     """Refuse a name for a block or a parameter that a formula could not use."""
     if not isinstance(name, str) or not name.isidentifier():
@@ -431,12 +456,15 @@ def _check_block(name: Any, block: Any) -> None:
     raise DiagramError(f"Block {name!r} is {quoted(block)}, which is not a block. {remedy}.")
 
 
-def _copy_graph(graph: nx.DiGraph) -> nx.MultiDiGraph:
-    """Copy a graph. Unlike `graph.copy`, this keeps the order of incoming edges, which orders a port's many inputs."""
-    duplicate: nx.MultiDiGraph = nx.MultiDiGraph()
+def _copy_graph(graph: "Graph | nx.DiGraph", edges: Iterable[tuple[str, str, Attributes]]) -> Multigraph:
+    """Copy a graph. Its `edges` come in the order of each node's incoming ones, which orders a port's many inputs."""
+    duplicate = Multigraph()
     duplicate.graph.update(_copy_tables(graph.graph))
-    duplicate.add_nodes_from((name, _copy_tables(node)) for name, node in graph.nodes(data=True))
-    duplicate.add_edges_from(graph.in_edges(data=True))
+    for name, node in graph.nodes.items():
+        duplicate.add_node(name)
+        duplicate.nodes[name].update(_copy_tables(node))
+    for source, target, edge in edges:
+        duplicate.add_edge(source, target, **edge)
     return duplicate
 
 

@@ -1,12 +1,14 @@
 """The entity blocks of a diagram: their numbers, where their entities go, and which of them share code."""
 
+from collections import defaultdict
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
-import networkx as nx
 import numpy as np
 
+from wireloom.compiler.components import strong_components
 from wireloom.compiler.flatten.flat import Flat, FlatBlock
 from wireloom.compiler.flatten.names import Ref, Source
 from wireloom.compiler.methods.draws import stream_key
@@ -83,14 +85,13 @@ class Network:
         """Return, for each outlet, the blocks that may hold back an entity that leaves by it."""
         blocks = {entry.path: block_of(entry) for entry in entries}
         holding = [path for path, block in blocks.items() if type(block).holds_back(block)]
-        passing = nx.DiGraph()
-        passing.add_nodes_from(blocks)
+        senders: dict[str, list[str]] = {path: [] for path in blocks}
         for (path, outlet), (target, _) in self.routes.items() if holding else ():
             if type(blocks[path]).passes_on(blocks[path], outlet):
-                passing.add_edge(path, target)
+                senders[target].append(path)
         reached: dict[str, set[str]] = {path: set() for path in blocks}
         for holder in holding:
-            for path in holder, *nx.ancestors(passing, holder):
+            for path in chain.from_iterable(strong_components([holder], senders.__getitem__)):
                 reached[path].add(holder)
         return {outlet: reached[target] for outlet, (target, _) in self.routes.items()}
 
@@ -100,13 +101,16 @@ class Network:
         holders = set().union(*self._holders.values())
         if not holders:
             return frozenset()
-        graph = nx.DiGraph([(path, target) for (path, _), (target, _) in self.routes.items()])
+        graph: dict[str, list[str]] = defaultdict(list)
+        for (path, _), (target, _) in self.routes.items():
+            graph[path].append(target)
         for entry in self.nodes:
-            graph.add_edges_from(
-                edge for link in self.links(entry) for edge in [(entry.path, link), (link, entry.path)]
-            )
-        parts = [part for part in nx.strongly_connected_components(graph) if part & holders]
-        return frozenset().union(*(part for part in parts if graph.subgraph(part).number_of_edges()))
+            for link in self.links(entry):
+                graph[entry.path].append(link)
+                graph[link].append(entry.path)
+        parts = strong_components(holders, graph.__getitem__)
+        cycles = [part for part in parts if len(part) > 1 or part[0] in graph[part[0]]]
+        return frozenset().union(*(cycle for cycle in cycles if not holders.isdisjoint(cycle)))
 
     def _alike(self, entries: list[FlatBlock], apart: Collection[str]) -> list[list[FlatBlock]]:
         candidates: dict[Hashable, list[list[FlatBlock]]] = {}

@@ -28,7 +28,7 @@ from wireloom.errors import DiagramError, did_you_mean, quoted
 from wireloom.host.files_read import track_file
 from wireloom.model.blocks.block import Block, Composite, Contents, Port, Probe
 from wireloom.model.blocks.fields import paths_in
-from wireloom.model.diagram import Diagram, check_name
+from wireloom.model.diagram import Diagram, check_name, stored_graph
 from wireloom.model.exact_time import simplest_fraction
 from wireloom.model.formulas.formula import Formula
 from wireloom.model.wiring import PortKey
@@ -290,7 +290,7 @@ class Inliner:
             raise DiagramError(f"It includes itself ({inner.path or inner.name}). A subsystem cannot be recursive.")
         if len(scope.diagrams) > MAX_DEPTH:
             raise DiagramError(f"Subsystems are nested more than {MAX_DEPTH} deep. Use fewer levels.")
-        self.inner_blocks += len(inner.graph) + len(inner.parameters)
+        self.inner_blocks += len(stored_graph(inner).nodes) + len(inner.parameters)
         if self.inner_blocks > MAX_INNER_BLOCKS:
             raise DiagramError(f"Subsystems expand to more than {MAX_INNER_BLOCKS:,} blocks. Use array signals.")
         wires = {}
@@ -329,8 +329,8 @@ def _clock(block: Block) -> tuple[Fraction | None, Fraction]:
 
 
 def _refuse_wires_to_nothing(diagram: Diagram, blocks: dict[str, Block], prefix: str) -> None:
-    graph = diagram.graph
-    for name in graph:
-        if name not in blocks and (graph.in_degree(name) or not graph.out_degree(name)):
+    graph = stored_graph(diagram)
+    for name in graph.nodes:
+        if name not in blocks and (graph.pred[name] or not graph.succ[name]):
             hint = did_you_mean(str(name), blocks)
             raise DiagramError(f"A wire or node names '{prefix}{name}', but no such block was added.{hint}")

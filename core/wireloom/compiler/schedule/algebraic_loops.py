@@ -1,12 +1,14 @@
 """Algebraic loops: which ports they are cut at, and their solution."""
 
-from collections.abc import Callable, Mapping
+import heapq
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING
 
-import networkx as nx
 import numpy as np
 
+from wireloom.compiler.components import strong_components
 from wireloom.errors import DiagramError
 from wireloom.ir.checks import Check
 from wireloom.ir.node import Node, Substitution, constant, symbol
@@ -15,6 +17,8 @@ from wireloom.ir.primitives.newton import fixed_point
 from wireloom.ir.primitives.reductions import reduce
 
 if TYPE_CHECKING:
+    import networkx as nx
+
     from wireloom.compiler.schedule.tasks import Task
 
 MOST_UNKNOWNS = 2000
@@ -87,15 +91,19 @@ def order_with_loops(before: Mapping["Task", list["Task"]], guessed: list["Task"
     `before` maps each task to the tasks that must be computed before it.
     """
     place = {task: number for number, task in enumerate(before)}
-    graph: nx.DiGraph[Task] = nx.DiGraph()
-    graph.add_nodes_from(before)
-    graph.add_edges_from((need, task) for task, needs in before.items() for need in needs)
-    components = nx.condensation(graph)
-    members = {part: sorted(tasks, key=place.__getitem__) for part, tasks in components.nodes(data="members")}
+    members = [sorted(part, key=place.__getitem__) for part in strong_components(before, before.__getitem__)]
+    parts = {place[tasks[0]]: tasks for tasks in members}
+    """Each part of the graph, by the place of its first task."""
+    part_of = {task: first for first, tasks in parts.items() for task in tasks}
+    needs = {
+        first: {part_of[need] for task in tasks for need in before[task]} - {first} for first, tasks in parts.items()
+    }
     order = []
-    for part in nx.lexicographical_topological_sort(components, key=lambda part: place[members[part][0]]):
-        tasks = members[part]
-        if len(tasks) > 1 or graph.has_edge(tasks[0], tasks[0]):
+    for first in _least_first(needs):
+        tasks = parts[first]
+        if len(tasks) > 1 or tasks[0] in before[tasks[0]]:
+            import networkx as nx
+
             inside = set(tasks)
             own = nx.DiGraph()
             own.add_nodes_from(tasks)
@@ -108,11 +116,26 @@ def order_with_loops(before: Mapping["Task", list["Task"]], guessed: list["Task"
     return order
 
 
+def _least_first(needs: Mapping[int, set[int]]) -> Iterator[int]:
+    """Yield each number after those that it needs. Of those that are ready, the least comes first."""
+    sorter = TopologicalSorter(needs)
+    sorter.prepare()
+    ready: list[int] = []
+    for _ in needs:
+        for number in sorter.get_ready():
+            heapq.heappush(ready, number)
+        least = heapq.heappop(ready)
+        sorter.done(least)
+        yield least
+
+
 def _cut(graph: "nx.DiGraph[Task]", cuts: list["Task"]) -> AlgebraicLoop:
     """Make a loop from a strongly connected graph, adding to `cuts` until no cycle is left.
 
     The choice is greedy: each new cut is the task with the most paths through it (in-degree times out-degree).
     """
+    import networkx as nx
+
     cycle = [task for task, _ in nx.find_cycle(graph)]
     if len(graph) < _MOST_LISTED_PORTS:
         listed = [*cycle, *(task for task in graph if task not in set(cycle))]

@@ -1,12 +1,12 @@
 """Which clock each sampled block has."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-import networkx as nx
-
+from wireloom.compiler.components import depths, strong_components
 from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.program_settings import ProgramSettings
 from wireloom.compiler.schedule.tasks import BlockState, Task, Tasks, tracks
@@ -138,21 +138,14 @@ class _ClockPropagation:
 
     def upstream_first(self, unclocked: list[FlatBlock]) -> list[FlatBlock]:
         """Sort each block after the blocks that feed it, so that names do not decide which block gives the clock."""
-        graph: nx.DiGraph[str | Task | BlockState] = nx.DiGraph()
-        graph.add_nodes_from(block.path for block in unclocked)
-        graph.add_edges_from((block.path, part) for block in unclocked for part in self._sampled_parts(block))
+        graph: dict[str | Task | BlockState, list[str | Task | BlockState]] = defaultdict(list)
+        graph |= {block.path: [*self._sampled_parts(block)] for block in unclocked}
         parts: list[Task | BlockState] = [*self.tasks.outputs.values(), *self.tasks.states.values()]
         for part in parts:
             for reader in (reader for reader in part.readers if reader.role != "initial"):
-                following = [reader.block.path] if reader.block.path in self.unclocked else self._feedthrough(reader)
-                graph.add_edges_from((part, each) for each in following)
-        components = nx.condensation(graph)
-        depth = {
-            component: level
-            for level, layer in enumerate(nx.topological_generations(components))
-            for component in layer
-        }
-        return sorted(unclocked, key=lambda block: (depth[components.graph["mapping"][block.path]], -block.offset))
+                graph[part] += [reader.block.path] if reader.block.path in self.unclocked else self._feedthrough(reader)
+        depth = depths(strong_components(list(graph), graph.__getitem__), graph.__getitem__)
+        return sorted(unclocked, key=lambda block: (depth[block.path], -block.offset))
 
     def propagate(self, blocks: list[FlatBlock]) -> None:
         """Pass the clocks of these blocks on to everything downstream that lacks a clock."""

@@ -4,9 +4,9 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-import networkx as nx
 import numpy as np
 
+from wireloom.compiler.components import depths, strong_components
 from wireloom.compiler.schedule.tasks import BlockState, Task
 from wireloom.errors import DiagramError
 from wireloom.ir.node import Node, Shape, symbol
@@ -129,14 +129,11 @@ def _ranks(tasks: list[Task]) -> dict[Task | BlockState, int]:
     The inputs of a feedback loop must settle before the loop does. A state never shrinks, and its own feedback confirms
     whatever shape it has, so it must not grow to fit a temporary shape: dot(c, x) is a vector only while x is a scalar.
     """
-    graph: nx.DiGraph[Task | BlockState] = nx.DiGraph()
-    pending: list[Task | BlockState] = list(tasks)
-    graph.add_nodes_from(pending)
-    while pending:
-        item = pending.pop()
-        affected: list[Task | BlockState] = [*item.readers, *(item.sets if isinstance(item, Task) else ())]
-        pending += [other for other in affected if other not in graph]
-        graph.add_edges_from((item, other) for other in affected)
-    components = nx.condensation(graph)
-    ranks = {component: rank for rank, component in enumerate(nx.topological_sort(components))}
-    return {item: ranks[component] for item, component in components.graph["mapping"].items()}
+
+    def affected(item: Task | BlockState) -> list[Task | BlockState]:
+        return [*item.readers, *(item.sets if isinstance(item, Task) else ())]
+
+    components = strong_components(tasks, affected)
+    depth = depths(components, affected)
+    components.sort(key=lambda component: depth[component[0]])
+    return {item: rank for rank, component in enumerate(components) for item in component}

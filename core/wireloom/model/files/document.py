@@ -15,7 +15,7 @@ from wireloom import plugins
 from wireloom.errors import DiagramError, did_you_mean, quoted, reworded
 from wireloom.model.blocks.block import Block, Composite, given_fields
 from wireloom.model.blocks.fields import PATH
-from wireloom.model.diagram import Diagram
+from wireloom.model.diagram import Diagram, stored_graph
 from wireloom.model.files import trust
 from wireloom.model.files.array_files import content_name, read_array
 from wireloom.model.layout import check_layout
@@ -195,8 +195,8 @@ class Writer:
         layouts_before = self.layouts
         check_layout(diagram.layout)
         self.layouts += bool(diagram.layout)
-        for name, degree in diagram.graph.in_degree:
-            if degree and name not in blocks:
+        for name, sources in stored_graph(diagram).pred.items():
+            if sources and name not in blocks:
                 raise DiagramError(f"A wire leads to {name!r}, but no such block was added. Add it before saving.")
         tables = {name: self.block(diagram, name, old.get("blocks", {}).get(name, {})) for name in blocks}
         needed = [self.packages[table["type"]] for table in tables.values() if table["type"] in self.packages]

@@ -11,7 +11,7 @@ from typing import Any
 
 from wireloom.errors import DiagramError, quoted
 from wireloom.model.blocks.block import Block, Composite
-from wireloom.model.diagram import Diagram
+from wireloom.model.diagram import Diagram, stored_graph
 
 FIELD = "trust"
 _REMEDY = (
@@ -61,7 +61,7 @@ def vet(diagram: Diagram) -> None:
             raise DiagramError(f"Block {name!r} ({cls.__name__}) runs code from a file, which needs trust. {_REMEDY}")
         if carries_trust(cls):
             if trusted:
-                diagram.graph.nodes[name]["block"] = Block.replace(block, **{FIELD: True})
+                stored_graph(diagram).nodes[name]["block"] = Block.replace(block, **{FIELD: True})
             elif vars(block)[FIELD]:
                 raise refuse_grant(f"Block {name!r}")
         if isinstance(block, Composite):

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import networkx as nx
 import numpy as np
 
 from wireloom.compiler.entities.python_actions import nodes_in
@@ -25,6 +24,8 @@ def find_deadlocks(keeper: "EntityKeeper") -> dict[int, tuple[float, Fault]]:
     suspects = flagged & ~is_moving & stalls[..., 0].any(axis=1)
     found = {}
     for place, held in _holds(keeper, np.flatnonzero(suspects).tolist()).items():
+        import networkx as nx  # Most runs have no suspect, and need not wait for it.
+
         is_stalled, awaits_links, borrows, since = stalls[place].T
         waits_for = nx.DiGraph(held)
         for number, entry in enumerate(network.nodes):

@@ -22,7 +22,7 @@ from wireloom.errors import DiagramError, did_you_mean, quoted
 from wireloom.ir.node import SYMBOL, Node, constant, evaluate, rewrite, walk
 from wireloom.ir.trees import Tree, leaves, mapped
 from wireloom.model.blocks.block import Block, Composite
-from wireloom.model.diagram import Diagram
+from wireloom.model.diagram import Diagram, stored_graph
 from wireloom.model.parameters import Distribution, Values
 from wireloom.studies.common.preparation import ENSEMBLE_SETTINGS, Study, Subject, diagram_of
 
@@ -230,7 +230,7 @@ def _declare(diagram: Diagram, path: str) -> None:
     inner = type(block).contents(block).diagram.copy()
     _declare(inner, rest)
     changes = {field: value for field, value in {"diagram": inner, "file": None}.items() if field in fields}
-    diagram.graph.nodes[name]["block"] = Block.replace(block, **changes)
+    stored_graph(diagram).nodes[name]["block"] = Block.replace(block, **changes)
 
 
 def _first_value(study: Study, subject: Subject, name: str, verb: str) -> np.ndarray:
