@@ -143,6 +143,8 @@ class Job:
 
     def check_values(self) -> None:
         """Refuse the run if a block's `check` refuses the values that its replicas have."""
+        if not any(isinstance(value, Distribution) for value in self.parameters.values()):
+            return
         first = self.settings.replica or 0
         count = (self.replicas or 1) if self.settings.replica is None else 1
         threads = self.settings.threads or usable_cores()

@@ -14,7 +14,7 @@ from wireloom.compiler.switches.constraints import Solution, choice_for
 from wireloom.compiler.switches.switch import Switch
 from wireloom.dynamics.solvers.vector_math import sign
 from wireloom.ir.node import Node, constant, symbol
-from wireloom.ir.primitives.elementwise import bit_or, maximum, where
+from wireloom.ir.primitives.elementwise import bit_or, maximum, rarely, where
 from wireloom.ir.primitives.movement import broadcast_to
 from wireloom.ir.primitives.reductions import reduce
 
@@ -68,7 +68,11 @@ class SwitchMode:
     def side(self, gap: Node) -> Node:
         """Return the side that holds during a step. Rounding needs none where its mode has none."""
         side = where(self._has_side, self.mode, 0.0)
-        return side if self.switch.is_staircase else where(~self._has_side & ~self.is_sliding, np.sign(gap), side)
+        if self.switch.is_staircase:
+            return side
+        # With a branch, a solver's stage need not wait for the gap. An array gains nothing by that.
+        choice = where if gap.shape else rarely
+        return choice(~self._has_side & ~self.is_sliding, np.sign(gap), side)
 
     def side_at_instant(self, gap: Node) -> Node:
         """Return the side that outputs have, even if a jump has just made the mode wrong."""

@@ -17,11 +17,15 @@ def may_hide_zeros(values: list[Node], may_ripple: bool) -> Node:
 
     The last two terms of the quartic through the samples stand for all that it leaves out.
     """
-    mean, slope, bend, third, fourth = (abs(weighted(row, values, constant(1.0))) for row in _TO_CHEBYSHEV)
+    terms = [weighted(row, values, constant(1.0)) for row in _TO_CHEBYSHEV]
+    mean, slope, bend, third, fourth = map(abs, terms)
     tail = third + fourth
     # With a smaller factor, samples of an oscillation that they do not resolve would often look clear by chance.
     clear = mean > slope + bend + 32 * tail
     turns = slope < 4 * bend + 12 * third + 24 * fourth
+    # An arc that bulges away from 0, as seen from one of its ends, has only the zero that its ends show.
+    bulges_away = (bend > 32 * tail) & (smaller(terms[2] * values[0], terms[2] * values[-1]) < 0)
+    turns = turns & ~bulges_away
     # A kink just inside an end, as in abs(x) - 1e-6, leaves the samples monotonic.
     margin = smaller(*(where(abs(end) <= 1e-9 * slope, np.inf, abs(end)) for end in (values[0], values[-1])))
     if may_ripple:
