@@ -43,6 +43,31 @@ def test_rates_may_pause_or_follow_a_continuous_signal(births, mean):
     assert_follows(d.run(t_end=2, replicas=10_000, seed=1).final["n"][:, 0], stats.poisson.pmf(np.arange(40), mean))
 
 
+def test_rates_that_follow_the_time_are_exact_without_a_solver():
+    means = {
+        "3 + 3*sin(5*t)": 6 + 0.6 * (1 - np.cos(10)),
+        "1e6*exp(-((t - 1.3)/1e-6)**2)": np.sqrt(np.pi),
+        "8*(t % 0.1 < 0.03)": 4.8,
+        "(t - 1)**power": 2 / 5,
+        "4*(cos(pi*t) > 0.5)": 8 / 3,
+        "ramp": 3,
+    }
+    births = b.Reactions(initial=np.zeros(len(means)), changes=np.eye(len(means)))
+    d = wire({"power": 4.0}, ramp=b.Table(times=[0, 1, 2], values=[0, 3, 0]), n=(births, f"[{', '.join(means)}]"))
+    result = d.run(t_end=2, replicas=10_000, seed=1)
+    for counts, mean in zip(result.final["n"].T, means.values(), strict=True):
+        assert_follows(counts, stats.poisson.pmf(np.arange(40), mean))
+    assert np.array_equal(result.final["n.count"], result.final["n"].sum(axis=1))
+    assert result.stats["steps"] == result.stats["events"] == 0
+
+
+def test_a_rate_of_the_time_and_the_counts_gives_the_same_bits_however_it_is_run():
+    d = wire(n=(b.Reactions(initial=40, changes=[-1]), "n*(1 + cos(3*t))"))
+    survivors = d.run(t_end=1, replicas=10_000, seed=1).final["n"]
+    assert_follows(survivors, stats.binom.pmf(np.arange(41), 40, np.exp(-1 - np.sin(3) / 3)))
+    assert_same_bits_however_run(d, ["n"], 1, pauses=(0.3, 0.7))
+
+
 def test_the_counts_drive_an_equation_and_end_the_run():
     d = wire(n=(b.Reactions(initial=3, changes=[-1]), "n"), life=(b.Integrator(), "n"), end=(b.Stop(), "n == 0"))
     result = d.run(t_end=99, replicas=4000, seed=1)
@@ -83,6 +108,7 @@ def test_a_disabled_subsystem_has_no_reactions_and_a_restart_draws_anew():
     ("rates", "error", "why"),
     [
         ("[5 - 2*n[0], 0]", wl.SimulationError, "'n' failed at t.*below 0"),
+        ("[1e-3*sin(t), 0]", wl.SimulationError, r"'n' failed at t = 3\.[12].*below 0"),
         ("[exp(n[0]), 0]", wl.SimulationError, "explode"),
         ("[1, 2, 3]", wl.DiagramError, "has 2 reactions"),
     ],

@@ -19,11 +19,12 @@ class Reactions(wl.Block):
     The input `rates` has each reaction's present rate, or propensity, in reactions per unit of time. It may follow any
     signal, this block's own counts too: "[birth, death*n[0]]". A rate below 0 is an error.
 
-    The output `count` is the number of reactions so far. Rates that change only at instants need no solver, and are far
-    faster than rates that follow the time or a continuous state.
+    The output `count` is the number of reactions so far. Rates that follow the counts, samples or the time need no
+    solver, and are far faster than rates that follow a continuous state.
     """
 
     countdowns = {"reacts": "remaining"}  # noqa: RUF012 (never changed)
+    ceilings = {"remaining": "ceiling"}  # noqa: RUF012
     armed_guards = ("reacts",)
 
     initial: wl.Param
@@ -34,6 +35,7 @@ class Reactions(wl.Block):
     # The integral of the total rate between two reactions is a standard exponential draw. This is what is left of it.
     remaining = wl.State(-1.0)
     draws = wl.State()  # The first draw comes with no reaction, so that a restart draws anew.
+    ceiling = wl.State()  # What this exceeds the total rate by is the rate of drawing no reaction: that is thinning.
 
     def check(self) -> None:
         if np.ndim(self.initial) > 1 or not np.size(self.initial):
@@ -53,14 +55,14 @@ class Reactions(wl.Block):
         why = "reactions happen at any time. Sample the counts with a SampleHold"
         return super().unused_fields(wired) | dict.fromkeys(("period", "offset"), why)
 
-    def running_totals(self, rates: Signal) -> Signal:
-        """Return the sum of the rates up to and including each reaction."""
+    def listed(self, rates: Signal) -> Signal:
+        """Return the rates as a vector with one for each reaction."""
         reactions = np.shape(self.changes)[0]
         if np.shape(rates) != (reactions,) and (np.shape(rates), reactions) != ((), 1):
             raise wl.DiagramError(
                 f"Its input 'rates' has the shape {np.shape(rates)}, but 'changes' has {reactions} reactions."
             )
-        return np.cumsum(np.maximum(np.atleast_1d(rates), 0.0))
+        return np.atleast_1d(rates)
 
     @x.initial
     def start(self) -> Signal:
@@ -76,8 +78,8 @@ class Reactions(wl.Block):
 
     @remaining.derivative
     def use_up(self, rates: Signal) -> Signal:
-        total = self.running_totals(rates)[-1]
-        if not (np.all(rates >= -_NEGLIGIBLE * (1 + total)) & (total < np.inf)):
+        total = np.sum(self.listed(rates))
+        if not (np.all(rates >= -_NEGLIGIBLE * (1 + np.abs(total))) & (total < np.inf)):
             raise ValueError("One of its 'rates' is below 0, infinite or NaN")
         return -total
 
@@ -86,12 +88,16 @@ class Reactions(wl.Block):
         return -remaining
 
     @reacts.reset
-    def react(self, x: Signal, draws: Signal, rates: Signal, t: Signal, rng: np.random.Generator) -> dict[str, Signal]:
-        totals = self.running_totals(rates)
-        if totals[-1] * np.abs(t) > _MOST_PER_RUN:
+    def react(
+        self, x: Signal, draws: Signal, ceiling: Signal, rates: Signal, t: Signal, rng: np.random.Generator
+    ) -> dict[str, Signal]:
+        totals = np.cumsum(np.maximum(self.listed(rates), 0.0))
+        pace = np.where(ceiling > totals[-1], ceiling, totals[-1])
+        if pace * np.abs(t) > _MOST_PER_RUN:
             raise OverflowError("Its reactions come too fast to tell their times apart. Do the counts explode?")
         for_choice, for_time = rng.random(2)
-        is_reached = totals > for_choice * totals[-1]
+        is_reached = totals > for_choice * pace
         is_chosen = is_reached & ~np.concatenate([[False], is_reached[:-1]]) & (draws > 0)
         change = np.where(is_chosen, 1.0, 0.0) @ self.changes
-        return {"x": x + change, "remaining": -np.log1p(-for_time), "draws": draws + 1}
+        counts = np.where(is_reached[-1] | (draws == 0), 1.0, 0.0)
+        return {"x": x + change, "remaining": -np.log1p(-for_time), "draws": draws + counts}

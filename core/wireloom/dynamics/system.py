@@ -117,6 +117,17 @@ class Kinks:
 
 
 @dataclass(frozen=True)
+class Ceilings:
+    """Bounds on the rates of some countdowns, which hold between the two times in `window` or until a time event."""
+
+    window: Variable
+    spread: Part
+    """By how much at most a rate lies below its ceiling."""
+    values: Part
+    """Stores the ceilings."""
+
+
+@dataclass(frozen=True)
 class Countdowns:
     """States that fall with `slopes` that change only at instants. `resets` reads in `fired` which have reached 0."""
 
@@ -124,6 +135,7 @@ class Countdowns:
     slopes: Part
     fired: Variable
     resets: Part
+    ceilings: Ceilings | None = None
 
 
 @dataclass(frozen=True)

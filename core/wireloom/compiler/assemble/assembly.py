@@ -14,6 +14,7 @@ from wireloom.compiler.assemble.continuous_parts import (
     kinks_of,
     modes_of,
     split_stops,
+    thinned_timers,
 )
 from wireloom.compiler.assemble.delay_lines import DelayLine, allocate_delay_lines, delayed
 from wireloom.compiler.assemble.random_inputs import RandomInput, random_inputs_of
@@ -143,7 +144,7 @@ def assemble(traced: TracedDiagram, recorded: Sequence[Ref], readable: Sequence[
     row, recorded_places, probe_inputs = row_of(layout, recorded)
     outputs, places = outputs_of(layout, readable)
     unsampled = [task for task in tasks.all if task.role in ("output", "probe") and not task.held]
-    unchecked = [task for task in unsampled if task not in in_derivative]
+    unchecked = [task for task in unsampled if task not in in_derivative] + thinned_timers(layout)
     stop_checks = [(reduce("any", task.signal > 0), Fault("", "")) for task in sampled_stops]
     solved = {guess: cut.signal for loop in signals.loops for guess, (_, cut) in loop.guesses.items()}
     # A loop in a disabled subsystem may have no solution, and must not start from NaN when it runs again.

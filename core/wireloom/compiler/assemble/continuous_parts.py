@@ -11,13 +11,15 @@ from wireloom.compiler.assemble.storage_layout import StorageLayout, by_symbol, 
 from wireloom.compiler.schedule.tasks import Task
 from wireloom.compiler.switches.switching import AddedGuard
 from wireloom.dynamics.faults import Fault
-from wireloom.dynamics.system import Countdowns, Guards, Jumps, Kinks, Modes, Part
+from wireloom.dynamics.system import Ceilings, Countdowns, Guards, Jumps, Kinks, Modes, Part
 from wireloom.dynamics.timebase import TINY_TIME, time_tolerance, whole
-from wireloom.ir.node import Node, constant, dependents, symbol, walk
-from wireloom.ir.primitives.elementwise import maximum, where
+from wireloom.ir.node import Node, constant, dependents, rewrite, symbol, walk
+from wireloom.ir.primitives.elementwise import maximum, rarely, where
 from wireloom.ir.primitives.movement import broadcast_to
 from wireloom.ir.primitives.reductions import reduce
 from wireloom.ir.program import Variable
+from wireloom.ir.transforms.bounds import Bounds, bounds_of
+from wireloom.ir.transforms.function_bounds import FUNCTION_RULES
 from wireloom.ir.transforms.fusing import fuse_last_sums
 from wireloom.ir.transforms.uneven_sums import tabulate_uneven_sums
 from wireloom.ir.trees import leaves
@@ -146,10 +148,31 @@ def countdowns_of(layout: StorageLayout) -> Countdowns | None:
     stores = layout.stores
     fired = stores.add_vector([task.signal for task in timers])
     values = stores.part([(fired, {task.signal: task.sets[0].value for task in timers})])
-    rates = {task.signal: task.value for task in timers}
-    slopes = stores.part([(fired, rates)], checks_of(upstream(timers)), layout.at_instant)
+    thinned = thinned_timers(layout)
+    rates = {task.signal: -task.sets[1].value if task in thinned else task.value for task in timers}
+    steady = [task for task in timers if task not in thinned]
+    slopes = stores.part([(fired, rates)], checks_of(upstream(steady)), layout.at_instant)
     resets = _resets(layout, {(task.block.path, task.name): task.signal for task in timers})
-    return Countdowns(values, slopes, fired.variable, resets)
+    return Countdowns(values, slopes, fired.variable, resets, _ceilings(layout, thinned) if thinned else None)
+
+
+def thinned_timers(layout: StorageLayout) -> list[Task]:
+    """Return the timers whose countdowns fall at a ceiling on their rates."""
+    return [task for task in layout.tasks.with_role("timer") if len(task.sets) > 1]
+
+
+def _ceilings(layout: StorageLayout, timers: list[Task]) -> Ceilings:
+    stores, time = layout.stores, layout.signals.time
+    window = layout.names["window of the ceilings"] = symbol((2,))
+    store = stores.add_vector([window])
+    spreads, values = [], {}
+    for task, slope in zip(timers, layout.with_sides(task.value for task in timers), strict=True):
+        low, high = bounds_of(-slope, {time: Bounds(*window)}, FUNCTION_RULES)
+        spreads.append(high - low)
+        # Only the shortest of windows has no finite bound. If the rate has no value there, its own check says so.
+        (first,) = rewrite([-slope], {time: window[0]})
+        values[task.sets[1].value] = rarely(~(high < np.inf), where(first < np.inf, first, 0.0), high)
+    return Ceilings(store.variable, stores.vector(spreads)[0], stores.part(values))
 
 
 def _allocate_signs(layout: StorageLayout, guards: dict[Node, Task]) -> Variable | None:
@@ -231,7 +254,7 @@ def derivative_and_jumps(
         guards = [task for task in guard_tasks if task.role != "switch"]
         layout.with_sides(leaf for task in (*followers, *guards) for leaf in leaves(task.value))
         layout.with_sides(fails for fails, _ in (*checks, *checks_of(upstream(followers))))
-        layout.with_sides([*delays, *switching.watched])
+        layout.with_sides([*delays, *switching.watched, *(task.value for task in thinned_timers(layout))])
         stores.add(rewriter.sides)
 
     def within_step(nodes: Iterable[Node]) -> list[Node]:

@@ -3,7 +3,7 @@
 Rounding is monotonic, so the bounds hold for the rounded values too. A bound that is NaN says nothing.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import reduce as fold
 from typing import NamedTuple
 
@@ -24,11 +24,16 @@ class Bounds(NamedTuple):
     high: Node
 
 
-def has_bounds(root: Node, moving: list[Node]) -> bool:
+Rules = Mapping[Primitive, Callable[..., Bounds]]
+"""For each primitive: the bounds of a node, from that node and the bounds of its arguments."""
+
+
+def has_bounds(root: Node, moving: list[Node], more_rules: Rules | None = None) -> bool:
     """Tell whether there is a rule for each operation between the `moving` nodes and the root.
 
     Of a choice whose condition does not move, one branch is enough, since the other may not be in use.
     """
+    rules = {**_RULES, **(more_rules or {})}
     order = walk([root], set(moving))
     changing = dependents(order, moving)
     unbounded: set[Node] = set()
@@ -36,21 +41,22 @@ def has_bounds(root: Node, moving: list[Node]) -> bool:
         if node.op in _CHOICES and node.args[0] not in changing and node.kind != "i":
             if unbounded.issuperset(node.args[1:]):
                 unbounded.add(node)
-        elif not _has_rule(node) or not unbounded.isdisjoint(node.args):
+        elif not _has_rule(node, rules, changing) or not unbounded.isdisjoint(node.args):
             unbounded.add(node)
     return root not in unbounded
 
 
-def bounds_of(root: Node, given: Mapping[Node, Bounds]) -> Bounds:
+def bounds_of(root: Node, given: Mapping[Node, Bounds], more_rules: Rules | None = None) -> Bounds:
     """Return the bounds of a root for which `has_bounds` holds. Nodes that are not `given` keep their values."""
+    rules = {**_RULES, **(more_rules or {})}
     known = dict(given)
     unbounded: set[Node] = set()
     for node in walk([root], given):
         if not any(arg in known for arg in node.args):
             continue
         is_fixed_choice = node.op in _CHOICES and node.args[0] not in known and node.kind != "i"
-        if is_fixed_choice or (_has_rule(node) and unbounded.isdisjoint(node.args)):
-            known[node] = _RULES[node.op](node, *(known.get(arg) or Bounds(arg, arg) for arg in node.args))
+        if is_fixed_choice or (_has_rule(node, rules, known) and unbounded.isdisjoint(node.args)):
+            known[node] = rules[node.op](node, *(known.get(arg) or Bounds(arg, arg) for arg in node.args))
         else:
             unbounded.add(node)
             known[node] = Bounds(
@@ -59,13 +65,13 @@ def bounds_of(root: Node, given: Mapping[Node, Bounds]) -> Bounds:
     return known.get(root) or Bounds(root, root)
 
 
-def _has_rule(node: Node) -> bool:
-    if node.op is TAKE and node.args[1].args:  # The index may move.
+def _has_rule(node: Node, rules: Rules, moving: Container[Node]) -> bool:
+    if node.op is TAKE and node.args[1] in moving:
         return False
-    return node.op in _RULES and node.kind != "i" and not (node.op is REDUCE and node.attr[0] == "prod")
+    return node.op in rules and node.kind != "i" and not (node.op is REDUCE and node.attr[0] == "prod")
 
 
-def _rising(node: Node, *args: Bounds) -> Bounds:
+def rising(node: Node, *args: Bounds) -> Bounds:
     """Bound an operation that never falls when an argument rises."""
     return Bounds(rebuild(node, [arg.low for arg in args]), rebuild(node, [arg.high for arg in args]))
 
@@ -118,14 +124,14 @@ def _choice(node: Node, condition: Bounds, a: Bounds, b: Bounds) -> Bounds:
 def _reduction(node: Node, *args: Bounds) -> Bounds:
     how, axis, _ = node.attr
     if how != "dot":
-        return _rising(node, *args)
+        return rising(node, *args)
     # A dot product fuses its multiplications, so these bounds hold only to rounding.
     return Bounds(*(reduce("sum", bound, axis) for bound in _product(node, *args)))
 
 
 _RISING = e.ADD, e.MINIMUM, e.MAXIMUM, e.FLOOR, e.CEIL, e.AND, e.OR, e.TO_FLOAT, VIEW, CONCATENATE, TAKE
-_RULES: dict[Primitive, Callable[..., Bounds]] = {
-    **dict.fromkeys(_RISING, _rising),
+_RULES: Rules = {
+    **dict.fromkeys(_RISING, rising),
     e.SUBTRACT: lambda node, a, b: Bounds(a.low - b.high, a.high - b.low),
     e.NEGATIVE: lambda node, a: Bounds(-a.high, -a.low),
     e.SQRT: lambda node, a: Bounds(e.sqrt(a.low), e.where(a.low < 0, np.nan, e.sqrt(a.high))),

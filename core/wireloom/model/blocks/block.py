@@ -110,6 +110,9 @@ class Block(metaclass=BlockType):
     countdowns: ClassVar[Mapping[str, str]] = {}
     """By guard: a state of one number that falls, where that guard is minus the state, and nothing else reads it. If
     its derivative changes only at instants, the time of the reset is computed, with no solver and no listed event."""
+    ceilings: ClassVar[Mapping[str, str]] = {}
+    """By countdown: a state that starts at 0, and permits thinning. If the countdown's rate follows the time, it may
+    fall faster than its derivative says. That state then holds how fast, so that the reset can reject the surplus."""
     runs_code: ClassVar[bool] = False
     """True marks a block that runs code from a file that it names. Loading such a block needs the user's trust."""
     data_fields: ClassVar[tuple[str, ...]] = ()
