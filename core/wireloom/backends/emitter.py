@@ -14,7 +14,7 @@ from wireloom.backends.plan import Plan
 from wireloom.backends.scratch import Scratch
 from wireloom.ir import program as p
 from wireloom.ir.node import Node
-from wireloom.ir.primitives.movement import dense_strides
+from wireloom.ir.primitives.movement import VIEW, dense_strides
 from wireloom.ir.primitives.reductions import REDUCE, work_of
 
 UNROLLED_COPY = 4
@@ -129,8 +129,7 @@ class _StatementEmitter:
         """Give a variable its buffer, its locals or both, and load the locals."""
         builder, plan = self.builder, self.plan
         lanes, storage = plan.lanes_of(variable), variable.storage
-        outlasts_a_turn = storage != "local" or len(plan.variables[variable]) > 1
-        carried = lanes > 1 and plan.group_size > 1 and outlasts_a_turn
+        carried = plan.is_carried(variable)
         in_memory = carried or plan.is_large(variable) or variable in plan.indexed or storage in ("shared", "own")
         in_memory = in_memory or variable in plan.crowded_out
         if variable.is_table:
@@ -246,6 +245,9 @@ class _StatementEmitter:
         arrays = self.arrays
         if node in self.plan.stored_in_variable:
             arrays.addresses[node] = self._address(self.plan.stored_in_variable[node])
+        elif node in self.plan.reloaded and node.op is VIEW:
+            strides, offset = node.attr
+            arrays.addresses[node] = ArrayAddress(self.buffers[node.args[0].attr], strides, Index(offset))
         elif node.op is REDUCE:
             FoldEmitter(arrays, node).emit()
         elif node.op not in (p.READ, p.INPUT):

@@ -150,6 +150,8 @@ class Plan:
         self._points: list[_ProgramPoint] = []
         self._writes: dict[p.Variable, list[int]] = defaultdict(list)
         self._reads: dict[p.Variable, list[int]] = defaultdict(list)
+        self._read_at: dict[Node, int] = {}
+        """The position of each read of a whole variable."""
         self._number_points(self.statements, (), None)
         self.crowded_out = self._crowded_out()
         """The small variables that stay in memory because there are too many."""
@@ -164,7 +166,7 @@ class Plan:
         self.stored_in_variable: dict[Node, p.Variable] = {}
         """The stored nodes whose memory is the variable that they are assigned to."""
         self.reloaded: set[Node] = set()
-        """The reads of variables that are crowded out, and views of such inputs, which are loaded for each use."""
+        """The reads of small variables that lie in memory, and their views, which are loaded for each use."""
         self.carried: set[Node] = set()
         """The nodes that each pack must keep from one `EachPack` to another."""
         self.expiring: dict[Lowered, list[Node]] = defaultdict(list)
@@ -175,6 +177,11 @@ class Plan:
     def is_large(self, array: Node | p.Variable) -> bool:
         """Tell whether an array is computed by a loop over memory, and not in registers."""
         return array.size > self._largest_small
+
+    def is_carried(self, variable: p.Variable) -> bool:
+        """Tell whether each pack of a group keeps a variable in memory, while the others take their turns."""
+        outlasts_a_turn = variable.storage != "local" or len(self.variables[variable]) > 1
+        return variable in self.varying and self.group_size > 1 and outlasts_a_turn
 
     def _crowded_out(self) -> set[p.Variable]:
         def uses(variable: p.Variable) -> int:
@@ -216,6 +223,8 @@ class Plan:
                         self._reads[node.attr].append(len(points))
                         if node.args:
                             self.indexed.add(node.attr)
+                        else:
+                            self._read_at[node] = len(points)
                     points.append(_ProgramPoint(statement, body, loops, pack_loop))
                 case p.Put(variable) | p.Call(result=variable):
                     self.indexed.add(variable)
@@ -269,25 +278,30 @@ class Plan:
             self._uses[base] += [_Use(use.position) for use in uses]
             return
         pack_loop = self._points[position].pack_loop
+        last = self._end_of_life(position, uses)
+        if self._can_reload(node, last, uses):
+            self.reloaded.add(node)
+            return
         if node in self.varying and any(self._points[use.position].pack_loop is not pack_loop for use in uses):
             self.carried.add(node)
             self._require_memory(node, dense=False)
-        last = self._end_of_life(position, uses)
         self.expiring[self._points[last].statement].append(node)
         computation = self._fuse(node, position, uses) or _Use(position, (node, None))
         reads_whole_variable = node.op is p.READ and not node.args
         if reads_whole_variable and self.is_large(node) and self._is_overwritten(node.attr, position, last, uses):
             self.stored.add(node)
-        if self.crowded_out and self._can_reload(node, position, last, uses):
-            self.reloaded.add(node)
         self._note_argument_uses(node, position, computation)
 
-    def _can_reload(self, node: Node, position: int, last: int, uses: list[_Use]) -> bool:
-        """Tell whether a node's elements lie in a variable that is crowded out, for as long as they are needed."""
-        source = node.args[0] if node.op is VIEW and node.args[0].op is p.INPUT else node
-        if source.op not in (p.READ, p.INPUT) or source.args or source.attr not in self.crowded_out:
+    def _can_reload(self, node: Node, last: int, uses: list[_Use]) -> bool:
+        """Tell whether a small node's elements lie in a variable in memory, for as long as they are needed."""
+        source = node.args[0] if node.op is VIEW else node
+        if source not in self._read_at or self.is_large(source) or self.is_large(node) or node in self.stored:
             return False
-        return self.stored.isdisjoint((node, source)) and not self._is_overwritten(source.attr, position, last, uses)
+        if source.attr not in self.crowded_out and not self.is_carried(source.attr):
+            return False
+        # A view has its elements in other places than the variable, so it cannot be read as that is written.
+        uses = uses if node is source else [_Use(use.position) for use in uses]
+        return not self._is_overwritten(source.attr, self._read_at[source], last, uses)
 
     def _is_overwritten(self, variable: p.Variable, read_at: int, last: int, uses: list[_Use]) -> bool:
         """Tell whether a variable is written while a read of it is still needed, so that the read must be a copy."""
