@@ -138,14 +138,18 @@ class ArrayEmitter:
         elif not plan.is_large(node):
             self.keep(node, self._compute_small(node))
         elif node.op in (CONCATENATE, JOIN):
-            target = self.allocate(node)
-            axis, starts = node.attr if node.op is JOIN else (0, node.attr)
-            for number, piece in enumerate(node.args):
-                start = Index(starts[number] * target.strides[axis])
-                self.write(target._replace(start=start), piece, (node, number))
+            self.allocate(node)
+            self.write_pieces(node)
         else:
             plan.members[node, None].append(node)
             self.write(self.allocate(node), node, (node, None))
+
+    def write_pieces(self, node: Node) -> None:
+        """Compute a large concatenation into the memory that it has been given."""
+        target = self.addresses[node]
+        axis, starts = node.attr if node.op is JOIN else (0, node.attr)
+        for number, piece in enumerate(node.args):
+            self.write(target._replace(start=Index(starts[number] * target.strides[axis])), piece, (node, number))
 
     def _compute_small(self, node: Node) -> list[Value]:
         if node.op is VIEW:

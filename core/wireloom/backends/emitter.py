@@ -245,6 +245,8 @@ class _StatementEmitter:
         arrays = self.arrays
         if node in self.plan.stored_in_variable:
             arrays.addresses[node] = self._address(self.plan.stored_in_variable[node])
+            if node not in self.plan.fused:
+                arrays.write_pieces(node)
         elif node in self.plan.reloaded and node.op is VIEW:
             strides, offset = node.attr
             arrays.addresses[node] = ArrayAddress(self.buffers[node.args[0].attr], strides, Index(offset))

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from wireloom.backends.array_emitter import ArrayAddress, ArrayEmitter, Position, all_positions
+from wireloom.backends.array_emitter import REGISTERS_PER_TURN, ArrayAddress, ArrayEmitter, Position, all_positions
 from wireloom.backends.builder import ORIGIN, Index, Value
 from wireloom.backends.elementwise_rules import apply_primitive
 from wireloom.ir.node import Node
@@ -53,12 +53,21 @@ class FoldEmitter:
         self.node = node
         self.how, self.axis, self.ways = node.attr
         self.length = node.args[0].shape[self.axis]
-        self.blocks = self.length // self.ways
         self.lanes = self.plan.lanes_of(node)
         self.along_signal = self.plan.has_vectors and self.lanes == 1
+        if node.kind != "f" and not node.shape and self.plan.is_large(node.args[0]):
+            self.ways = self._ways_in_any_order()
+        self.blocks = self.length // self.ways
         self.partials_share_vector = self.along_signal and self.ways > 1 and self.axis == node.ndim
         self.reads_memory = self.plan.is_large(node.args[0])
         self.neutral = self.builder.literal(_NEUTRAL[node.kind][self.how], node.kind)
+
+    def _ways_in_any_order(self) -> int:
+        """Return the best number of partials for truth values or integers, which give the same in any order."""
+        if not self.along_signal:
+            return 1
+        wide = REGISTERS_PER_TURN * self.builder.register_width
+        return wide if self.length >= 4 * wide else self.ways
 
     def emit(self) -> None:
         """Compute the node, and tell the array emitter where its value is."""
@@ -191,7 +200,8 @@ class FoldEmitter:
         """Return a total with one more element in it, or for a dot product, one more pair of elements."""
         is_first = total == self.neutral
         if self.how != "dot":
-            return operands[0] if is_first else self._combine(total, operands[0])
+            # An extreme tests its first operand for NaN, which should not hold up the total.
+            return operands[0] if is_first else self._combine(operands[0], total)
         if total.kind == "f" and not is_first:
             return self.builder.apply("fma", *operands, total)
         product = self.builder.apply("multiply", *operands)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from wireloom.ir.node import CONSTANT, SYMBOL, Node, Primitive, identity, walk
 from wireloom.ir.primitives.elementwise import FMA, NOT_EQUAL, RARELY, SUBTRACT, where
 from wireloom.ir.primitives.movement import CONCATENATE, VIEW, broadcast_to, move_axis
 from wireloom.ir.primitives.reductions import reduce
+from wireloom.ir.transforms.selecting import operands_of
 
 SMALL = 16
 """An array of more elements than this is never kept in registers."""
@@ -132,6 +134,17 @@ def _as_join(view: Node) -> Node | None:
     return None
 
 
+def _readers_first(values: dict[p.Variable, Node]) -> dict[p.Variable, Node]:
+    """Order an assignment so that a large variable is written after those whose values read it, and needs no copy."""
+    large = {variable: value for variable, value in values.items() if variable.size > SMALL}
+    if len(large) < 2:
+        return values
+    readers: Counter[p.Variable] = Counter()
+    for variable, value in large.items():
+        readers.update(node.attr for node in operands_of(value) if node.op is p.READ and node.attr is not variable)
+    return dict(sorted(values.items(), key=lambda item: readers[item[0]] if item[0] in large else 0))
+
+
 class _Lowering:
     def __init__(self, top: _LoweredBody) -> None:
         self.top = top
@@ -157,7 +170,8 @@ class _Lowering:
                 body.copies[node] = _with_args(node, [self._place(arg, body) for arg in node.args])
                 return Compute(body.copies[node])
             case p.Assign(values):
-                return p.Assign(dict(zip(values, self._place_all(list(values.values()), body), strict=True)))
+                placed = self._place_all(list(values.values()), body)
+                return p.Assign(_readers_first(dict(zip(values, placed, strict=True))))
             case p.Put(variable, row, value, column):
                 column = None if column is None else self._place(column, body)
                 return p.Put(variable, self._place(row, body), self._place(value, body), column)

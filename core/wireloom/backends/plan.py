@@ -287,6 +287,8 @@ class Plan:
             self._require_memory(node, dense=False)
         self.expiring[self._points[last].statement].append(node)
         computation = self._fuse(node, position, uses) or _Use(position, (node, None))
+        if node.op in (CONCATENATE, JOIN) and self.is_large(node):
+            self._store_in_variable(node, position, uses)
         reads_whole_variable = node.op is p.READ and not node.args
         if reads_whole_variable and self.is_large(node) and self._is_overwritten(node.attr, position, last, uses):
             self.stored.add(node)

@@ -49,7 +49,7 @@ class Population(wl.Block):
             raise wl.DiagramError(
                 f"It is given a signal of the shape {np.shape(value)}, but its 'size' is {self.size}."
             )
-        return value + np.zeros(self.size)
+        return np.broadcast_to(value, (self.size,))
 
     @count.initial
     def none_yet(self) -> wl.Signal:

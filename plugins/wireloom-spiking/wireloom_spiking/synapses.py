@@ -6,6 +6,8 @@ import wireloom as wl
 from wireloom_spiking.spikes import as_counts, positive, when
 
 MAX_WEIGHTS = 10**8
+SPARSE = 1 / 16
+"""If no source reaches more than this share of the targets, they are quicker to visit one by one."""
 
 
 class _Synapses(wl.Block):
@@ -77,7 +79,14 @@ class Synapses(_Synapses):
             return self.as_type(_Plastic, columns=exists.T, weights=weights * exists)
         if isinstance(weights, str):
             return self.as_type(_Fixed, columns=exists.T, scale=weights)
-        return self.as_type(_Fixed, columns=(weights * exists).T)
+        columns = (weights * exists).T
+        most_targets = np.count_nonzero(columns, axis=1).max()
+        if not 0 < most_targets <= SPARSE * columns.shape[1]:
+            return self.as_type(_Fixed, columns=columns)
+        # A source with fewer targets than the most is filled up with weights of 0.
+        targets = np.argsort(columns == 0, axis=1, kind="stable")[:, :most_targets]
+        listed = np.take_along_axis(columns, targets, axis=1)
+        return self.as_type(_Sparse, columns=listed, targets=targets, target_count=columns.shape[1])
 
 
 def _spread(formula: str, shape: tuple[int, ...]) -> str:
@@ -92,6 +101,10 @@ class _Wired(_Synapses):
     def closed(self) -> wl.Signal:
         return np.zeros(self.columns.shape[1])
 
+    def column(self, source: wl.Signal, scale: wl.Signal) -> wl.Signal:
+        """Return the weights from one source to all targets."""
+        return self.columns[source] * (scale[:, source] if np.ndim(scale) else scale)
+
     def delivered(
         self, scale: wl.Signal, spikes: wl.Signal, seen: wl.Signal, g: wl.Signal, turn: wl.Signal
     ) -> dict[str, wl.Signal]:
@@ -100,9 +113,8 @@ class _Wired(_Synapses):
         if len(spikes) != sources:
             raise wl.DiagramError(f"Its weights have {sources} column(s), but {len(spikes)} neuron(s) feed it.")
         source = np.argmax(spikes - seen)
-        column = self.columns[source] * (scale[:, source] if np.ndim(scale) else scale)
         return {
-            "g": g + (spikes[source] - seen[source]) * column,
+            "g": g + (spikes[source] - seen[source]) * self.column(source, scale),
             "seen": np.where(np.arange(sources) == source, spikes, seen),
             "turn": 1 - turn,
         }
@@ -114,6 +126,21 @@ class _Fixed(_Wired):
     @_Synapses.arrival.reset
     def deliver(self, spikes: wl.Signal, seen: wl.Signal, g: wl.Signal, turn: wl.Signal) -> dict[str, wl.Signal]:
         return self.delivered(self.scale, spikes, seen, g, turn)
+
+
+class _Sparse(_Fixed):
+    targets: np.ndarray
+    """For each source, the targets that its row of `columns` has the weights of."""
+    target_count: int
+
+    @_Synapses.g.initial
+    def closed(self) -> wl.Signal:
+        return np.zeros(self.target_count)
+
+    def column(self, source: wl.Signal, scale: wl.Signal) -> wl.Signal:
+        column = np.zeros(self.target_count)
+        np.add.at(column, self.targets[source].astype(int), scale * self.columns[source])
+        return column
 
 
 class _Plastic(_Wired):

@@ -4,26 +4,39 @@ from dataclasses import replace
 
 from wireloom.dynamics.events.gaps import without_nudges
 from wireloom.dynamics.events.sides import GuardSides
+from wireloom.dynamics.solvers.stepping import StepPolynomial
 from wireloom.dynamics.system import Guards, System
 from wireloom.ir.node import Node, constant, symbol
 from wireloom.ir.primitives.elementwise import where
 from wireloom.ir.primitives.reductions import reduce
 from wireloom.ir.transforms.bounds import Bounds, bounds_of, has_bounds
+from wireloom.ir.transforms.selecting import choices_from
 
 MOST_GUARDS = 32
-"""Of more guards, one is nearly always close to 0, so the proofs would only add work."""
+"""Of more guards, one is nearly always close to 0, so there is seldom a proof for all."""
+
+
+def can_be_bounded(system: System, guards: Guards) -> bool:
+    """Tell whether the guards are made of arithmetic for which there are bounds."""
+    reads_functions = not set(system.functions).isdisjoint(guards.values.symbols)
+    return not (system.calls_python or reads_functions) and has_bounds(guards.values.values[0], [system.time, system.x])
 
 
 def can_be_cleared(system: System) -> bool:
-    """Tell whether a system's guards are few, and made of arithmetic that can be bounded."""
-    guards = system.guards
-    assert guards
-    return (
-        guards.directions.size <= MOST_GUARDS
-        and not system.calls_python
-        and set(system.functions).isdisjoint(guards.values.symbols)
-        and has_bounds(guards.values.values[0], [system.time, system.x])
-    )
+    """Tell whether a system's guards are few, and can be bounded."""
+    assert system.guards
+    return system.guards.directions.size <= MOST_GUARDS and can_be_bounded(system, system.guards)
+
+
+def nearest_along_step(system: System, side: Node, step: StepPolynomial, end: Node, overhang: float = 0.0) -> Node:
+    """Return a bound on how far each guard comes from its side towards 0, in a step and a share of it beyond."""
+    assert system.guards
+    time, x = symbol(), symbol(system.state.shape)
+    (values,) = without_nudges(system.evaluate(system.guards.values, time, x).values)
+    given = {time: Bounds(step.start, end + overhang * step.length if overhang else end), x: step.bounds(overhang)}
+    given |= {pick: step.part(pick).bounds(overhang) for pick in choices_from(x, [values])}
+    low, high = bounds_of(values, given)
+    return where(side > 0, low, high)
 
 
 class Clearance:
@@ -43,12 +56,9 @@ class Clearance:
         guards = self._system.evaluate(self._values, t, x)
         return reduce("all", self._sides.are_clear(guards.values[0])) & ~reduce("any", guards.fails)
 
-    def along_step(self, start: Node, end: Node, states: Bounds) -> Node:
-        """Tell whether every guard keeps clear of 0 on the whole of a step, in which the states have these bounds."""
+    def along_step(self, step: StepPolynomial, end: Node) -> Node:
+        """Tell whether every guard keeps clear of 0 on the whole of a step."""
         if not self._is_tried:
             return constant(False)
-        time, x = symbol(), symbol(self._system.state.shape)
-        (values,) = self._system.evaluate(self._values, time, x).values
-        low, high = bounds_of(values, {time: Bounds(start, end), x: states})
-        nearest = where(self._sides.side.get() > 0, low, high)
+        nearest = nearest_along_step(self._system, self._sides.side.get(), step, end)
         return reduce("all", self._sides.are_clear(nearest) & ~self._sides.is_flat.get())

@@ -1,24 +1,26 @@
 """State events, as the time loop sees them: located along a step, and fired at an instant."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
+from wireloom.dynamics.events.candidates import BATCH, Candidates, have_candidates, scatter
 from wireloom.dynamics.events.clearance import Clearance
 from wireloom.dynamics.events.event_log import EventLog
-from wireloom.dynamics.events.pile_ups import PileUps
-from wireloom.dynamics.events.search import CrossingSearch
-from wireloom.dynamics.events.sides import GuardSides
+from wireloom.dynamics.events.pile_ups import Firing, PileUps
+from wireloom.dynamics.events.search import CrossingSearch, SearchState, guards_along_step
+from wireloom.dynamics.events.sides import GuardSides, GuardState, Motion, Verdict
 from wireloom.dynamics.failures import not_finite
-from wireloom.dynamics.solvers.stepping import Interpolant, Problem, StepAttempt, polynomial_bounds
+from wireloom.dynamics.solvers.stepping import Interpolant, Problem, StepAttempt, StepPolynomial
 from wireloom.dynamics.solvers.vector_math import larger
 from wireloom.dynamics.state_names import StateNames
-from wireloom.ir.node import Node, constant
+from wireloom.ir.node import Node, constant, rewrite, symbol, walk
 from wireloom.ir.primitives.elementwise import where
 from wireloom.ir.primitives.movement import take
 from wireloom.ir.primitives.reductions import reduce
-from wireloom.ir.program import assign, when
+from wireloom.ir.program import Variable, assign, body, repeat, when, write_all
 
 
 class Crossings:
@@ -31,24 +33,75 @@ class Crossings:
         self.log = EventLog(self.guards.directions.size)
         self._system = system
         self._failures = problem.failures
-        self._sides = GuardSides(system, self.guards, names.within("guards", is_per_guard=True))
-        self._pile_ups = PileUps(problem, self.guards, names, interpolant)
-        self._search = CrossingSearch(
-            problem, names.within("search"), interpolant, self._sides, self._pile_ups, has_fixed_step
-        )
-        self._clearance = Clearance(system, self.guards, self._sides)
         self._interpolant = interpolant
+        guard_names = names.within("guards", is_per_guard=True)
+        state = GuardState.named(guard_names, self.guards.directions.shape)
+        self._sides = GuardSides(system, self.guards, state)
+        self._pile_ups = PileUps(problem, self.guards, names, interpolant)
+        search_names = names.within("search")
+        search_state = SearchState(search_names.state("found", kind="b"), search_names.hint("interval"))
+        self._found = search_state.found
+        self._search = partial(
+            CrossingSearch, problem, search_state, pile_ups=self._pile_ups, has_fixed_step=has_fixed_step
+        )
+        self._whole_search = self._search(guards_along_step(system, self.guards, interpolant.get), self._sides)
+        self._clearance = Clearance(system, self.guards, self._sides)
+        self._candidates = None
+        if have_candidates(system, self.guards):
+            self._candidates = Candidates(system, self.guards, state, guard_names)
         self.guards_move = self._sides.move
         """Whether a guard can cross during a step."""
+        self.need_interpolant = self.guards_move and not self._candidates
+        """Whether each step's polynomial must be stored. For candidates, few of its elements are ever computed."""
+
+    def polynomial_of(self, start: Node, step: StepAttempt) -> Callable[[], StepPolynomial]:
+        """Return what gives the polynomial of a step that is being accepted, before the solver's variables move on."""
+        if not self._candidates:
+            return self._interpolant.get
+        polynomial = StepPolynomial(start, step.end - start, step.polynomial(), set(walk([step.x])))
+        assign({self._interpolant.start: start, self._interpolant.length: polynomial.length})
+        return lambda: polynomial
 
     @contextmanager
-    def locating(self, start: Node, end: Node) -> Iterator[Node]:
+    def locating(self, start: Node, end: Node, polynomial: Callable[[], StepPolynomial]) -> Iterator[Node]:
         """If a guard changes sides in the last step, run the body with the first time at which one does."""
-        is_clear = self._clearance.along_step(start, end, self._interpolant.bounds())
+        first = Variable.holding(end)
+        if self._candidates:
+            self._search_candidates(self._candidates, polynomial(), end, first)
+        else:
+            self._search_all(start, end, first)
+        self._pile_ups.note_search(self.was_located())
+        with when(self.was_located()):
+            yield self._past_time_event(start, first.get())
+
+    def _search_all(self, start: Node, end: Node, first: Variable) -> None:
+        is_clear = self._clearance.along_step(self._interpolant.get(), end)
         with when(is_clear):
-            self._search.pass_over(end - start)
-        with when(~is_clear), self._search.locating(start, end) as time:
-            yield self._past_time_event(start, time)
+            self._whole_search.pass_over(end - start)
+        with when(~is_clear), self._whole_search.locating(start, end, end) as time:
+            first.set(time)
+
+    def _search_candidates(self, candidates: Candidates, step: StepPolynomial, end: Node, first: Variable) -> None:
+        """Search each batch up to the first crossing so far.
+
+        A search changes the guards' state as it goes along the step. So if there are several batches, a second sweep
+        takes each only as far as the first crossing of all, and its changes are the ones kept.
+        """
+        listing = candidates.along_step(step, end)
+        unknowns = symbol(), symbol()
+        guards = guards_along_step(self._system, self.guards, lambda: step)(*unknowns)
+        found = Variable.holding(False)
+        sweeps = where(listing.count > BATCH, 2, 1)
+        with repeat(sweeps) as sweep, candidates.batches(listing, [guards], unknowns, step.computed) as batch:
+
+            def guards_at(*times: Node) -> Node:
+                return rewrite(batch.values, dict(zip(unknowns, times, strict=True)))[0]
+
+            with self._search(guards_at, batch.sides).locating(step.start, end, first.get()) as time, when(sweep == 0):
+                assign({first: time, found: True})
+            with when(sweep == sweeps - 1):
+                candidates.keep(batch, needs_look=found.get())
+        self._found.set(found.get())
 
     def _past_time_event(self, start: Node, time: Node) -> Node:
         """Delay a crossing that is within rounding of a time event at the step's start, until it is not.
@@ -68,12 +121,14 @@ class Crossings:
         is_clear = self._clearance.now(step.end, step.x)
         if not self.guards_move:
             return is_clear
-        return is_clear & self._clearance.along_step(start, step.end, polynomial_bounds(step.polynomial()))
+        polynomial = StepPolynomial(start, step.end - start, step.polynomial())
+        return is_clear & self._clearance.along_step(polynomial, step.end)
 
     def pass_over(self, longest: Node, last: Node) -> None:
         """Note steps that have kept clear, as `locating` would have, by the lengths of the longest and the last."""
         if self.guards_move:
-            self._search.pass_over(longest)
+            self._whole_search.pass_over(longest)
+            self._pile_ups.note_search(constant(False))
             self._interpolant.length.set(last)
 
     def need_look(self, t: Node) -> Node:
@@ -82,7 +137,7 @@ class Crossings:
 
     def was_located(self) -> Node:
         """Tell whether the last step has ended on a crossing."""
-        return self._search.found.get()
+        return self._found.get()
 
     def stopping(self) -> Node:
         """Tell which of the guards that end the run are above 0."""
@@ -91,27 +146,60 @@ class Crossings:
     @contextmanager
     def firing(self, t: Node) -> Iterator[None]:
         """Bring the sides up to date. If any guard fires: log it, apply the resets together, and run the body."""
-        values = self._system.evaluate(self.guards.values, t)
-        self._failures.check_part(values, t)
-        was_located = self.was_located()
+        firing = Firing()
+        # In a body of its own, the look shares no read with the resets, for whose sake it would copy the states.
+        with body(repeats=False) as look:
+            values = self._system.evaluate(self.guards.values, t)
+            self._failures.check_part(values, t)
+            if self._candidates:
+                self._judge_candidates(self._candidates, t, values.values[0], firing)
+            else:
+                self._judge_all(t, values.values[0], firing)
+        write_all(look)
+        self._found.set(False)
+        with when(firing.any()):
+            self._apply_resets(t)
+            self._pile_ups.count_round(t, firing)
+            yield
+
+    def _judge_all(self, t: Node, values: Node, firing: Firing) -> None:
         old_side = self._sides.side.get()
-        verdict = self._sides.judge(t, values.values[0], was_located)
-        self._pile_ups.count_look(t, verdict, was_located)
-        self._search.found.set(False)
+        with self._judging(t, self._sides, values, partial(self._sides.motion, t), firing, values.size) as verdict:
+            self.guards.fired.set(verdict.fires)
+        self._pile_ups.count_look(t, firing.any(), self.was_located())
         if signs := self.guards.signs:
             keeps_old_side = (verdict.heading == 0) & self._pile_ups.touches_are_rounding()
             sign = where(keeps_old_side, old_side, verdict.heading)
             signs.set(where(verdict.value == verdict.value, sign, np.nan))
+
+    def _judge_candidates(self, candidates: Candidates, t: Node, values: Node, firing: Firing) -> None:
+        listing = candidates.now(values)
+        with when(listing.count > 0):
+            self.guards.fired.set(0.0)
+            with candidates.batches(listing, [values, *self._sides.motion(t)]) as batch:
+                own, *motion = batch.values
+                with self._judging(t, batch.sides, own, lambda: Motion(*motion), firing, batch.count) as verdict:
+                    scatter(batch, {self.guards.fired: verdict.fires})
+                candidates.keep(batch)
+        self._pile_ups.count_look(t, firing.any(), self.was_located())
+
+    @contextmanager
+    def _judging(
+        self, t: Node, sides: GuardSides, values: Node, motion: Callable[[], Motion], firing: Firing, count: Node | int
+    ) -> Iterator[Verdict]:
+        """Look at some guards, of which the first `count` are distinct. If any fires, note that and run the body."""
+        was_located = self.was_located()
+        verdict = sides.judge(values, motion, was_located)
+        self._pile_ups.count_bounces(sides, verdict, was_located)
         with when(reduce("any", verdict.fires)):
             unlisted = self.guards.unlisted
-            self.log.add(t, verdict.fires if unlisted is None else verdict.fires & ~unlisted)
-            self._apply_resets(t, verdict.fires)
-            self._pile_ups.count_round(t, verdict, was_located)
-            yield
+            listed = verdict.fires if unlisted is None else verdict.fires & ~sides.pick(unlisted)
+            self.log.add(t, listed, sides.pick(np.arange(self.guards.directions.size)), count)
+            self._pile_ups.note_firing(t, sides, verdict, was_located, firing)
+            yield verdict
 
-    def _apply_resets(self, t: Node, fires: Node) -> None:
+    def _apply_resets(self, t: Node) -> None:
         system = self._system
-        self.guards.fired.set(fires)
         system.note("resets", t)
         before = system.state.get()
         resets = system.evaluate(self.guards.resets, t)

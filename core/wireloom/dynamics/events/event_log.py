@@ -22,8 +22,8 @@ class EventLog:
         count = self.count.get()
         return (count + self.guard_count <= self.capacity.get()) & ~(self.pauses.get() & (count > 0))
 
-    def add(self, t: Node, fires: Node) -> None:
-        """Note an event for each guard that fires."""
-        with repeat(fires.size) as position, when(take(fires, position)):
-            self.table.put(whole(self.count.get()), stack([t, position * 1.0]))
+    def add(self, t: Node, fires: Node, positions: Node, count: Node | int) -> None:
+        """Note an event for each that fires, among the first `count` of the guards at some positions."""
+        with repeat(count) as place, when(take(fires, place)):
+            self.table.put(whole(self.count.get()), stack([t, take(positions, place) * 1.0]))
             self.count.set(self.count.get() + 1)

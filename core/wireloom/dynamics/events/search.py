@@ -1,6 +1,6 @@
 """Searches the last step for the first time at which a guard changes sides."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -10,17 +10,18 @@ from wireloom.dynamics.events.pile_ups import PileUps
 from wireloom.dynamics.events.quartics import NODES, may_hide_zeros
 from wireloom.dynamics.events.roots import first_negative
 from wireloom.dynamics.events.sides import ON_ZERO, GuardSides
-from wireloom.dynamics.solvers.stepping import Interpolant, Problem
+from wireloom.dynamics.solvers.stepping import Problem, StepPolynomial
 from wireloom.dynamics.solvers.tolerances import is_below_tolerance
 from wireloom.dynamics.solvers.vector_math import larger, sign, smaller
-from wireloom.dynamics.state_names import StateNames
+from wireloom.dynamics.system import Guards, System
 from wireloom.dynamics.timebase import ROUNDING
-from wireloom.ir.node import Node, constant, rebuild, symbol, walk
+from wireloom.ir.node import Node, constant, symbol
 from wireloom.ir.primitives.elementwise import fma, where
-from wireloom.ir.primitives.movement import VIEW, broadcast_to, full, stack
+from wireloom.ir.primitives.movement import full, stack
 from wireloom.ir.primitives.reductions import reduce
 from wireloom.ir.program import Variable, assign, loop, when
 from wireloom.ir.transforms.derivatives import batch
+from wireloom.ir.transforms.selecting import choices_from
 
 FEWEST_INTERVALS = 1000
 """A run is searched in at least so many, if its guards read the time, which no solver's step has to resolve."""
@@ -41,11 +42,30 @@ class _Bracket(NamedTuple):
     """How far the nearest of those guards is from crossing, at both ends."""
 
 
-def _sliced(view: Node, x: Node) -> Node:
-    """Return a view of interpolated states, without interpolating the others."""
-    if x.op.elementwise:
-        return x.op.build(x, *(_sliced(view, broadcast_to(arg, x.shape)) for arg in x.args))  # type: ignore[misc]
-    return rebuild(view, [x])
+GuardsAt = Callable[[Node, Node], Node]
+"""The guards at a time in the last step, with the states of a second time, which is mostly the same."""
+
+
+def guards_along_step(system: System, guards: Guards, polynomial: Callable[[], StepPolynomial]) -> GuardsAt:
+    """Return the function for all guards. It interpolates only the states that they read."""
+    picks = choices_from(system.x, guards.values.values)
+
+    def guards_at(t: Node, states_at: Node) -> Node:
+        step = polynomial()
+        parts = {pick: step.part(pick).at(states_at) for pick in picks}
+        (values,) = system.evaluate(guards.values, t, step.at(states_at), parts).values
+        # A step must not keep a comparison where it has turned NaN.
+        return where(values == values, values, 0.0) if guards.signs else values
+
+    return guards_at
+
+
+class SearchState(NamedTuple):
+    """What lasts from one search to the next."""
+
+    found: Variable
+    """The last search found a crossing, which has not been judged yet."""
+    interval: Variable
 
 
 class CrossingSearch:
@@ -54,41 +74,35 @@ class CrossingSearch:
     def __init__(
         self,
         problem: Problem,
-        names: StateNames,
-        interpolant: Interpolant,
+        state: SearchState,
+        guards_at: GuardsAt,
         sides: GuardSides,
         pile_ups: PileUps,
         has_fixed_step: bool,
     ) -> None:
-        system = problem.system
-        assert system.guards
+        assert problem.system.guards
         self._problem = problem
-        self._guards = system.guards
-        self._interpolant = interpolant
+        self._guards = problem.system.guards
+        self._guards_at = guards_at
         self._sides = sides
         self._pile_ups = pile_ups
         self._has_fixed_step = has_fixed_step
-        views = (node for node in walk(self._guards.values.values) if node.op is VIEW and node.args[0] is system.x)
-        self._state_slices = [node for node in views if MANY_GUARDS <= node.size < system.state.size]
-        self.found = names.state("found", kind="b")
-        """The last search found a crossing, which has not been judged yet."""
-        self._interval = names.hint("interval")
+        self.found, self._interval = state
 
     @contextmanager
-    def locating(self, start: Node, end: Node) -> Iterator[Node]:
-        """If a guard changes sides in the last step, run the body with the first time at which one does."""
+    def locating(self, start: Node, end: Node, until: Node) -> Iterator[Node]:
+        """If a guard changes sides in the last step, up to a time, run the body with the first time that one does."""
         bracket = _Bracket(
             left=Variable.holding(start),
             right=Variable.holding(start),
             facing=Variable.holding(full(self._sides.side.shape, 0.0)),
             ends=Variable.holding(full((2,), 0.0)),
         )
-        self._scan(start, end, bracket)
-        self._pile_ups.note_search(self.found.get())
+        self._scan(start, until, ~self._leaving_flatly(start, end), bracket)
 
         def nearest(t: Node) -> Node:
             facing = bracket.facing.get()
-            distance = facing * (self._guards_at(t) - self._sides.level.get())
+            distance = facing * (self._guards_at(t, t) - self._sides.level.get())
             return reduce("min", where(facing != 0, distance, np.inf))
 
         with when(self.found.get()):
@@ -96,15 +110,15 @@ class CrossingSearch:
 
     def pass_over(self, length: Node) -> None:
         """Note a step along which every guard is known to keep clear of 0, as a search of it would."""
-        assign({self._interval: larger(self._interval.get(), length), self._pile_ups.bounces: 0.0})
-        self._pile_ups.note_search(constant(False))
+        assign(
+            {self._interval: larger(self._interval.get(), length), self._sides.state.bounces: 0.0, self.found: False}
+        )
 
-    def _scan(self, start: Node, end: Node, bracket: _Bracket) -> None:
+    def _scan(self, start: Node, end: Node, is_watched: Node, bracket: _Bracket) -> None:
         """Move the bracket along the step, until it holds a crossing or has passed the end."""
         sides = self._sides
         length = end - start
         finest = Variable.holding(4 * ROUNDING * length)
-        is_watched = ~self._leaving_flatly(start, end)
         widest = constant(np.inf)
         if sides.read_time and not self._has_fixed_step:
             widest = (self._problem.horizon - self._problem.system.t_start.get()) / FEWEST_INTERVALS
@@ -158,12 +172,12 @@ class CrossingSearch:
             facing = side
             counts = is_watched
             # Reaching 0 needs a look at a step's end, and where resting there makes a guard ready again.
-            touches = (last == 0) & (side * first > 0) & (ends_step | (side * self._guards.directions > 0))
+            touches = (last == 0) & (side * first > 0) & (ends_step | (side * self._sides.directions > 0))
         return facing, counts & ((facing * last < 0) | (touches & touches_count))
 
     def _pass_interval(self, gap: Node, value: Node, crosses: Node, found: Node) -> None:
         """At an interval's end, give new guards their side, and forget the bounces of those that are clear of 0."""
-        sides, bounces = self._sides, self._pile_ups.bounces
+        sides, bounces = self._sides, self._sides.state.bounces
         side = sides.side.get()
         is_clear = ~crosses & (side * value > 0)
         assign(
@@ -197,18 +211,11 @@ class CrossingSearch:
             assign({leaving: leaves, sides.is_flat: leaves | (is_flat & stays), sides.side: new_side})
         return leaving.get()
 
-    def _guards_at(self, t: Node, states_at: Node | None = None) -> Node:
-        """Return the guards at a time in the last step, perhaps with the states of another time."""
-        x = self._interpolant.at(t if states_at is None else states_at)
-        slices = {node: _sliced(node, x) for node in self._state_slices}
-        (values,) = self._problem.system.evaluate(self._guards.values, t, x, slices).values
-        # A step must not keep a comparison where it has turned NaN.
-        return where(values == values, values, 0.0) if self._guards.signs else values
-
     def _guards_at_each(self, times: list[Node], states_at: list[Node]) -> list[Node]:
         """Return the guards at several times: in vectors along the guards if they are many, else along the times."""
         if self._sides.side.size >= MANY_GUARDS:
             return list(map(self._guards_at, times, states_at))
         given = {symbol(): stack(times)} | ({} if states_at is times else {symbol(): stack(states_at)})
-        (samples,) = batch([self._guards_at(*given)], given, len(times))
+        unknowns = list(given)
+        (samples,) = batch([self._guards_at(unknowns[0], unknowns[-1])], given, len(times))
         return [samples[:, at] for at in range(len(times))]

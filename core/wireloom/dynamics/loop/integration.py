@@ -1,5 +1,6 @@
 """What happens between instants: finding the next one, and taking the solver's steps to it."""
 
+from collections.abc import Callable
 from functools import reduce as fold
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,13 +17,14 @@ from wireloom.dynamics.loop.instant import Instant
 from wireloom.dynamics.loop.recorder import Recorder
 from wireloom.dynamics.loop.timers import Timers
 from wireloom.dynamics.loop.tracking import Tracker
-from wireloom.dynamics.solvers.stepping import Interpolant, StepAttempt, Stepper
+from wireloom.dynamics.solvers.stepping import Interpolant, StepAttempt, Stepper, StepPolynomial
 from wireloom.dynamics.solvers.vector_math import larger, smaller
 from wireloom.dynamics.state_names import StateNames
 from wireloom.dynamics.timebase import TINY_TIME, Clock
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import where
 from wireloom.ir.program import assign, loop, when
+from wireloom.ir.transforms.selecting import in_pieces
 
 if TYPE_CHECKING:
     from wireloom.dynamics.loop.delays import Delays
@@ -259,15 +261,17 @@ class Integration:
         context, replica, followers = self._context, self._context.replica, self._followers
         crossings = followers.crossings if followers.crossings and followers.crossings.guards_move else None
         tape, x = context.system.tape, context.system.state.get()
-        is_followed = crossings or followers.delays or followers.tracker or (tape and tape.needs_interpolant)
+        is_searched = crossings and crossings.need_interpolant
+        is_followed = is_searched or followers.delays or followers.tracker or (tape and tape.needs_interpolant)
         with when(bool(is_followed) or self._is_looked_into(t, step.end)):
             followers.interpolant.keep(t, step)
+        polynomial = crossings.polynomial_of(t, step) if crossings else followers.interpolant.get
         steps = replica.steps.get() + 1
         if followers.crawl_check:
             followers.crawl_check.count(steps, t, context.system.state.get(), step.x)
         assign({replica.t: step.end, context.system.state: step.x, replica.steps: steps, **step.kept})
         if crossings:
-            self._stop_at_crossing(crossings, t, step.end)
+            self._stop_at_crossing(crossings, t, step.end, polynomial)
         if tape:
             tape.note_step(t, x, step.end, context.t, followers.interpolant.coefficients)
         if context.system.modes:
@@ -287,13 +291,16 @@ class Integration:
         envelope = self._followers.envelope
         return holds_row | envelope.needs_interpolant(start, end) if envelope else holds_row
 
-    def _stop_at_crossing(self, crossings: Crossings, start: Node, end: Node) -> None:
+    def _stop_at_crossing(
+        self, crossings: Crossings, start: Node, end: Node, polynomial: Callable[[], StepPolynomial]
+    ) -> None:
         """If a guard crosses 0 in the last step, go back to that time and take no further step."""
         context, replica = self._context, self._context.replica
-        with crossings.locating(start, end) as time:
+        with crossings.locating(start, end, polynomial) as time:
             # A time event takes its new side a few roundings early, and still belongs to the step's end.
             with when(time + 4 * (context.latest_same(time) - time) < end):
-                x = self._followers.interpolant.at(time)
+                step = polynomial()
+                x = in_pieces(step.at(time), step.computed)
                 assign({replica.t: time, context.system.state: x, replica.jumped: True})
             replica.step_until.set(-np.inf)
             if crossings.guards.signs:

@@ -17,9 +17,10 @@ from wireloom.dynamics.solvers.vector_math import rough_reciprocal, weighted
 from wireloom.dynamics.system import Part
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import cast, fma, where
-from wireloom.ir.primitives.movement import full, take
+from wireloom.ir.primitives.movement import CONCATENATE, full, take
 from wireloom.ir.primitives.reductions import dot_along
 from wireloom.ir.program import Variable, repeat
+from wireloom.ir.transforms.selecting import in_pieces
 
 Row = str | Sequence[Fraction]
 
@@ -130,6 +131,9 @@ class Tableau(Solver):
 
     def advanced(self, weights: Sequence[Fraction], slopes: Sequence[Node], h: Node, x: Node) -> Node:
         """Return x plus h times a weighted sum of slopes."""
+        if not self.adaptive and slopes[-1].op is CONCATENATE:
+            # The slopes of different blocks are then never joined, and one loop can take a block through all stages.
+            return in_pieces(weighted(list(map(float, weights)), slopes, h, x))
         if not self.adaptive or not any(weights[:-1]):
             return weighted(list(map(float, weights)), slopes, h, x)
         # Each replica has its own h, so products of h and all the weights would cost as much as the sum itself.

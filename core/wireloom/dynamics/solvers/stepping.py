@@ -1,7 +1,7 @@
 """What passes between the time loop and a solver: the problem, a step, and the states along that step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -17,6 +17,7 @@ from wireloom.ir.primitives.reductions import work_of
 from wireloom.ir.program import Variable, assign
 from wireloom.ir.subroutines import Subroutine
 from wireloom.ir.transforms.bounds import Bounds
+from wireloom.ir.transforms.selecting import sliced
 
 _JUMPING = CALL, CEIL, COPYSIGN, FLOOR, RINT, TRUNC
 _DEFINED_EVERYWHERE = "exp", "expm1", "sin", "cos", "tanh", "arctan", "scatter_add"
@@ -170,8 +171,36 @@ class Stepper(ABC):
         """Try a step from t. A fixed step goes to `end`. An adaptive one goes no further, and lands on it exactly."""
 
 
+@dataclass(frozen=True)
+class StepPolynomial:
+    """The continuous states along a step. The coefficients have the lowest power of the step's fraction first."""
+
+    start: Node
+    length: Node
+    coefficients: Sequence[Node]
+    computed: Container[Node] = ()
+    """The nodes that the step itself has computed, if the coefficients are formulas in those."""
+
+    def part(self, choice: Node) -> "StepPolynomial":
+        """Return the polynomial of the states that a view or a take picks."""
+        return replace(self, coefficients=[sliced(choice, each, self.computed) for each in self.coefficients])
+
+    def bounds(self, overhang: float = 0.0) -> Bounds:
+        """Return bounds on the states along the whole step and a share of it beyond, with a margin for rounding."""
+        first, *higher = self.coefficients
+        # The linear term is by far the largest, and goes only one way.
+        half = 0.5 * higher[0] if higher else constant(0.0)
+        margin = (1 + 32 * ROUNDING) * (1 + overhang) ** len(self.coefficients)
+        radius = sum(map(abs, higher[1:]), fma(ROUNDING, abs(first), abs(half))) * margin
+        return Bounds(first + half - radius, first + half + radius)
+
+    def at(self, t: Node) -> Node:
+        """Return the states at a time in the step."""
+        return polynomial_at(self.coefficients, (t - self.start) / self.length)
+
+
 class Interpolant:
-    """The continuous states along the last step."""
+    """Keeps the polynomial of the last step."""
 
     def __init__(self, names: StateNames, size: int, degree: int) -> None:
         self.start = names.hint("start")
@@ -183,23 +212,13 @@ class Interpolant:
         terms: list[Node | float] = [*step.polynomial(), *[0.0] * len(self.coefficients)]
         assign({self.start: start, self.length: step.end - start, **dict(zip(self.coefficients, terms, strict=False))})
 
-    def bounds(self) -> Bounds:
-        """Return bounds on the states along the whole step, with a margin for rounding."""
-        return polynomial_bounds([coefficient.get() for coefficient in self.coefficients])
+    def get(self) -> StepPolynomial:
+        """Return the polynomial that is stored."""
+        return StepPolynomial(self.start.get(), self.length.get(), [each.get() for each in self.coefficients])
 
     def at(self, t: Node) -> Node:
         """Return the states at a time in the step."""
-        fraction = (t - self.start.get()) / self.length.get()
-        return polynomial_at([coefficient.get() for coefficient in self.coefficients], fraction)
-
-
-def polynomial_bounds(coefficients: Sequence[Node]) -> Bounds:
-    """Return bounds on the states along a step, from their coefficients, with a margin for rounding."""
-    first, *higher = coefficients
-    # The linear term is by far the largest, and goes only one way.
-    half = 0.5 * higher[0] if higher else constant(0.0)
-    radius = sum(map(abs, higher[1:]), fma(ROUNDING, abs(first), abs(half))) * (1 + 32 * ROUNDING)
-    return Bounds(first + half - radius, first + half + radius)
+        return self.get().at(t)
 
 
 def polynomial_at(coefficients: Sequence[Node], fraction: Node) -> Node:
