@@ -363,7 +363,7 @@ def _distribution(table: Mapping[str, Any]) -> Distribution:
         return Values(as_array(arguments, allow_nan=True))
     if kind == "choice":
         return Choice(as_array(arguments), as_array(table["weights"]) if "weights" in table else None)
-    usage, count = (_PAIRS[kind], 2) if kind in _PAIRS else laws.LAWS[kind][:2]
+    usage, count = (_PAIRS[kind], 2) if kind in _PAIRS else (laws.LAWS[kind].usage, laws.LAWS[kind].arity)
     listed = [arguments] if count == 1 else laws.as_list(arguments)
     if len(listed) != count:
         raise ValueError(f"{kind!r} takes {usage}, but found {quoted(arguments)}")

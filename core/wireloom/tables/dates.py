@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _SECOND = np.timedelta64(1, "s")
 _DATE_AND_CLOCK = (
     rf"^(?P<date>{DATE})?[ T]*"
-    r"(?:(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-6]\d(?:[.,]\d+)?))? ?(?P<half>[AaPp][Mm])?)?$"
+    r"(?:(?P<hours>\d{1,6}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-6]\d(?:[.,]\d+)?))? ?(?P<half>[AaPp][Mm])?)?$"
 )
 _DATE_FORMATS = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"),

@@ -63,7 +63,8 @@ class NpyFile(_TypedTable):
     """A NumPy array whose first axis is the rows. The fields of a structured array name the columns."""
 
     def __init__(self, path: Path) -> None:
-        array = np.lib.format.open_memmap(path, mode="r")
+        with parsing("a NumPy array of numbers"):
+            array = np.lib.format.open_memmap(path, mode="r")
         if not array.ndim:
             raise ValueError("it holds one value, and not rows.")
         super().__init__(path, array.dtype.names or [str(place) for place in range(int(np.prod(array.shape[1:])))])

@@ -56,6 +56,8 @@ class Pending(NamedTuple):
 
 
 class Waiter(NamedTuple):
+    """A call that is made once a condition holds. The lowest ranks go first."""
+
     ranks: tuple[float, ...]
     condition: str
     call: Pending

@@ -18,12 +18,7 @@ def block(function: Callable[..., Any]) -> type[Block]:
 
     An argument with a number for a default may stay unwired. `t`, `period` and `rng` mean what they do in a method.
     """
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        raise DiagramError(f"wl.block cannot read the arguments of {quoted(function)}. Wrap it in a def.") from None
-    if isinstance(function, np.ufunc):
-        parameters = parameters[: function.nin]
+    parameters = _parameters_of(function)
     name = getattr(function, "__name__", type(function).__name__)
     if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
         raise DiagramError(f"wl.block needs a name for each input, but {name} takes *arguments. Wrap it in a def.")
@@ -55,6 +50,17 @@ def block(function: Callable[..., Any]) -> type[Block]:
     module = getattr(function, "__module__", None) or __name__
     namespace.update(y=output(y), __reduce__=reduce, __doc__=function.__doc__, __module__=module)
     return BlockType(name, (Block,), namespace)  # type: ignore[return-value]
+
+
+def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Return a function's parameters. Those of a ufunc are its operands, under the names in NumPy's manual."""
+    if isinstance(function, np.ufunc):
+        names = ["x"] if function.nin == 1 else [f"x{place + 1}" for place in range(function.nin)]
+        return [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        raise DiagramError(f"wl.block cannot read the arguments of {quoted(function)}. Wrap it in a def.") from None
 
 
 def _is_signal(parameter: inspect.Parameter) -> bool:

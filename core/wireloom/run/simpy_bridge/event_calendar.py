@@ -4,7 +4,7 @@ SimPy schedules only by delay, which would round a located time, and shows only 
 requirement on SimPy is bounded to the releases whose private members are known to be these.
 """
 
-from heapq import heappop, heappush
+from heapq import heappush
 from typing import Any
 
 import simpy
@@ -46,20 +46,3 @@ class EventCalendar:
     def schedule_at(self, event: simpy.Event, time: float, priority: float = NORMAL) -> None:
         """Let an event happen at exactly this time, or now if that has passed."""
         heappush(self.entries, (max(time, self._env._now), priority, next(self._numbers), event))
-
-    def schedule_in(self, event: simpy.Event, delay: float, priority: float) -> None:
-        """Let an event happen after a delay."""
-        heappush(self.entries, (self._env._now + delay, priority, next(self._numbers), event))
-
-    def take_next(self, latest: float, priority: float, callbacks: object) -> Any:
-        """Remove and return the next event up to a time that has this priority and these very callbacks, or None."""
-        entries, passed_over, found = self.entries, [], None
-        while found is None and entries and entries[0][0] <= latest:
-            entry = heappop(entries)
-            if entry[1] == priority and entry[3].callbacks is callbacks:
-                found = entry[3]
-            else:
-                passed_over.append(entry)
-        for entry in passed_over:
-            heappush(entries, entry)
-        return found
