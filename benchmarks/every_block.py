@@ -41,7 +41,7 @@ def copies(block, inputs):
     numbers = {name: value for name, value in values.items() if isinstance(value, float) and value}
 
     def add(d, i):
-        d.parameters[f"k{i}"] = 2 + i
+        d.parameters[f"k{i}"] = 2 + i if "entities" in spec.ports or type(block) is lib.Pool else 2 + i / 100
         if spec.trains:
             d.add(f"layer{i}", lib.Layer(size=1), inputs=[f"sin(k{i}*t + [0.3, 1])"])
         if "entities" in spec.ports:
