@@ -8,6 +8,7 @@ import numpy as np
 
 from wireloom.ir.checks import check
 from wireloom.ir.elementary.friction import friction_in_motion
+from wireloom.ir.elementary.shuffling import MOST_ROWS, shuffled_numbers
 from wireloom.ir.elementary.softmax import shift, weighted_log
 from wireloom.ir.elementary.special import erf_of_numbers, lgamma_of_numbers
 from wireloom.ir.operators import Operators, on_traced, take_rows
@@ -25,6 +26,7 @@ __all__ = [
     "lookup",
     "relu",
     "sat",
+    "shuffled",
     "sigmoid",
     "softmax",
     "step",
@@ -133,6 +135,16 @@ def stop_gradient(x: Any) -> Any:
     """Return x, as a constant for a trainer's gradient. Studies see its true slope."""
     x = _floats(x)
     return x._call("stop_gradient", x) if isinstance(x, Operators) else x
+
+
+def shuffled(place: Any, key: Any, count: int) -> Any:
+    """Return the number at a place in the order that a key picks. For each key, this is a permutation of range(count).
+
+    The place and the key are integers, and the key lies in range(2**31). `count` is not traced.
+    """
+    if not 1 <= count <= MOST_ROWS:
+        raise ValueError(f"shuffled takes a count from 1 to {MOST_ROWS:,}, but was given {count}")
+    return on_traced(shuffled_numbers, place, key, int(count))
 
 
 def lookup(points: Any, values: Any, *x: Any) -> Any:

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import wireloom as wl
+from wireloom.functions import shuffled
 from wireloom.tables import table_file
 from wireloom_blocks import Patterns
 from wireloom_blocks.learning import examples
-from wireloom_blocks.learning.shuffling import shuffled
 
 
 def run(block, row=None, **settings):

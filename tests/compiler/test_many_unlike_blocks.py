@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import brentq
 
 import wireloom as wl
-from wireloom_blocks import Expression, Integrator, Lookup
+from wireloom_blocks import Expression, Integrator, Layer, Lookup, Patterns
 
 
 def loops(count):
@@ -25,7 +25,23 @@ def tables(count):
     return d
 
 
-@pytest.mark.parametrize("diagram", [loops, tables])
+def learners(count):
+    """Return a diagram of layers with random weights, each fed by a shuffled table of its own length."""
+    d = wl.Diagram("Learners")
+    for i in range(count):
+        d.add(f"p{i}", Patterns(data=np.arange(65 + i), order="shuffled", period=0.5))
+        d.add(f"y{i}", Layer(size=3), inputs=[f"p{i}"])
+    return d
+
+
+def test_first_draws_and_shuffles_do_not_depend_on_how_many_blocks_make_them():
+    few, many = (learners(count).run(t_end=3, seed=1, replicas=3, record=["y0", "y1"]) for count in (2, 20))
+    for name in "y0", "y1":
+        np.testing.assert_array_equal(few[name], many[name])
+        assert len(np.unique(many[name])) > 9
+
+
+@pytest.mark.parametrize("diagram", [loops, tables, learners])
 def test_the_code_does_not_grow_with_their_number(diagram):
     few, many = (len(diagram(count).compile(t_end=1, dt=0.5).job({}).kernel.text) for count in (20, 60))
     assert many < 1.5 * few

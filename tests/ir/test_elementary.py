@@ -52,6 +52,8 @@ LOG_PROBABILITY = softmax._log(symbol()).op
 def signatures(op):
     if op in SIGNATURES:
         return SIGNATURES[op]
+    if op.name.startswith("shuffled"):  # These are made as they are needed, and are tested with Patterns.
+        return []
     count = len(e.SLOPES[op]) or (2 if op.name == "floor_divide" else 1)
     return ["f" * count + ">f"]
 

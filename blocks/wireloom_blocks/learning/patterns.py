@@ -11,9 +11,10 @@ from wireloom import Signal
 from wireloom_blocks import field_checks
 from wireloom_blocks.columns import Column, listed_columns
 from wireloom_blocks.learning.examples import Examples, Label, as_label, read_examples, with_targets
-from wireloom_blocks.learning.shuffling import MOST_ROWS, shuffled
 
 MOST_CLASSES = 100_000
+MOST_ROWS = 2**31
+"""How many rows `wl.functions.shuffled` takes, and how many keys it has."""
 _READ_FIELDS = ("source", "examples", "rows", "is_vector")
 """The fields of a specialized `Patterns` that new data change."""
 Cursor = dict[str, Signal]
@@ -248,7 +249,8 @@ class Rows(_Presenter):
         if self.order == "random":
             return {"row": np.floor(rng.random() * self.count())}
         key = np.where(place == 0, np.floor(rng.random() * MOST_ROWS), key)
-        return {"row": shuffled(_as_index(place), _as_index(key), self.count()), "place": place, "key": key}
+        row = wl.functions.shuffled(_as_index(place), _as_index(key), self.count())
+        return {"row": row, "place": place, "key": key}
 
     @cursor.initial
     def start(self, rng: np.random.Generator) -> Cursor:

@@ -7,6 +7,12 @@ from contextlib import contextmanager
 
 MANY_MODULES = 20
 """After importing fewer modules than this, a collection is too short to be worth avoiding."""
+MANY_OBJECTS = 200_000
+"""A pause that leaves so many new objects lets them skip the young generations, each of which would walk them all."""
+MOST_SKIPPED = 1_000_000
+"""Python does not count those objects towards its next full collection. So one is made after this many."""
+
+_skipped = 0
 
 
 @contextmanager
@@ -21,7 +27,26 @@ def without_collection() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            _age_if_many()
             gc.enable()
+
+
+def _age_if_many() -> None:
+    global _skipped
+    young = gc.get_count()[0]
+    if young >= MANY_OBJECTS and _skipped >= MOST_SKIPPED:
+        gc.collect()
+        _skipped = 0
+    elif young >= MANY_OBJECTS:
+        _age_all()
+        _skipped += young
+
+
+def _age_all() -> None:
+    # Unfreezing puts everything in the oldest generation. It must not thaw what the caller has frozen.
+    if not gc.get_freeze_count():
+        gc.freeze()
+        gc.unfreeze()
 
 
 @contextmanager
@@ -33,7 +58,5 @@ def importing() -> Iterator[None]:
     module_count = len(sys.modules)
     with without_collection():
         yield
-        # Unfreezing puts everything in the oldest generation. It must not thaw what the caller has frozen.
-        if len(sys.modules) >= module_count + MANY_MODULES and not gc.get_freeze_count():
-            gc.freeze()
-            gc.unfreeze()
+        if len(sys.modules) >= module_count + MANY_MODULES:
+            _age_all()

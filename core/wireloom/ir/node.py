@@ -97,6 +97,10 @@ def constant(value: Any) -> Node:
     """Return a known number or array. Its `attr` is a NumPy scalar or array that nobody may change."""
     if type(value) is float:
         return Node(CONSTANT, (), np.float64(value), (), "f")
+    if type(value) is int and abs(value) < 2**63:
+        return Node(CONSTANT, (), np.int64(value), (), "i")
+    if isinstance(value, np.generic) and value.dtype is DTYPES.get(value.dtype.kind):
+        return Node(CONSTANT, (), value, (), value.dtype.kind)
     array = np.asarray(value)
     if array.dtype.kind not in _KINDS:
         raise TypeError(f"Expected real numbers, but found {value!r}.")

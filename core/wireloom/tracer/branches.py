@@ -1,5 +1,6 @@
 """One path through a function's branches: the conditions that the function tests, and the answers that it is given."""
 
+import operator
 import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -30,16 +31,16 @@ class Interner:
 
     def __call__(self, root: Node) -> Node:
         for node in walk([root], self._canonical):
-            args = tuple(self._canonical[arg] for arg in node.args)
+            args = tuple(map(self._canonical.__getitem__, node.args))
             if node.op is CONSTANT:
                 detail = identity(node)
             elif node.op.build is None:
                 detail = id(node)
             else:
-                detail = node.attr if isinstance(node.attr, Hashable) else id(node.attr)
+                detail = node.attr if type(node.attr).__hash__ else id(node.attr)
             structure = (node.op, tuple(map(id, args)), detail, node.shape, node.kind)
             if structure not in self._by_structure:
-                same = node.op.build is None or all(new is old for new, old in zip(args, node.args, strict=True))
+                same = node.op.build is None or all(map(operator.is_, args, node.args))
                 canonical = node if same else Node(node.op, args, node.attr, node.shape, node.kind)
                 self._by_structure[structure] = self._canonical[canonical] = canonical
             self._canonical[node] = self._by_structure[structure]

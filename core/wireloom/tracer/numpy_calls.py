@@ -18,7 +18,7 @@ from wireloom.ir.primitives.elementwise import is_number
 from wireloom.ir.primitives.movement import as_node, broadcast_to, ravel, reshape, scatter_add
 from wireloom.tracer.branches import current, refuse
 from wireloom.tracer.mutable_elements import DynamicView, MutableElements
-from wireloom.tracer.python_numbers import as_python, is_python
+from wireloom.tracer.python_numbers import PythonNumber, as_python, is_python
 from wireloom.tracer.traced_arrays import UNKNOWN_SIZE, Selection, Traced, map_nested, node_of, unwrap, wrap
 from wireloom.tracer.untraceable import HiddenState, Untraceable, author_may_catch
 
@@ -42,6 +42,7 @@ _NEVER_SCALAR = {np.array, np.asarray, np.zeros_like, np.ones_like, np.empty_lik
 # What an empty array holds must not differ between two runs of a function.
 _ZERO_FILLED = {np.empty: np.zeros, np.empty_like: np.zeros_like}
 _RETURN_PYTHON_NUMBERS = {np.allclose, np.array_equal}
+_PLAIN_OPERANDS = frozenset([Traced, PythonNumber, float, int, np.float64])
 _TYPE_QUERIES = {np.isscalar, np.iterable, np.result_type}
 
 
@@ -125,6 +126,8 @@ def _perform(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> A
     """Dispatch a call: to a write in place, a view, a masked selection, NumPy itself for constants, or the nodes."""
     if function in _WRITERS:
         return _WRITERS[function](*args, **options)
+    if type(function) is np.ufunc and len(args) == function.nin and not options and _are_plain_operands(args):
+        return _on_nodes(function, args, options, [arg for arg in args if isinstance(arg, Traced) and arg.memory])
     if isinstance(function, np.ufunc) and len(args) > function.nin:
         args, options["out"] = args[: function.nin], args[function.nin :]
     if (out := options.pop("out", None)) is not None:
@@ -154,6 +157,11 @@ def _perform(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> A
     if function == "getitem" and _picks_once(args[1]):
         return _dynamic_view(args[0], unwrap(args[1]))
     return _on_nodes(function, args, options, arrays)
+
+
+def _are_plain_operands(args: tuple[Any, ...]) -> bool:
+    """Tell whether some arguments are only numbers and traced values, not all known. Most calls are such."""
+    return _PLAIN_OPERANDS.issuperset(map(type, args)) and any(map(_is_unknown, args))
 
 
 def _picks_once(key: Any) -> bool:
@@ -235,7 +243,7 @@ def _on_nodes(function: Any, args: tuple[Any, ...], options: dict[str, Any], arr
             raise TypeError("it needs a scalar")
         refuse(f"{_name(function)} is not traced. The manual's page on tracing lists what is.")
     args = tuple(map(node_of, args)) if isinstance(function, np.ufunc) else unwrap(args)
-    results = IMPLEMENTATIONS[function](*args, **unwrap(options))
+    results = IMPLEMENTATIONS[function](*args, **(options and unwrap(options)))
     # An index array can reorder the axes in memory too.
     row_major = function != "getitem" and function is not np.einsum and all(map(_is_row_major, arrays))
     if function is np.copy and options.get("order") == "C":

@@ -271,6 +271,9 @@ class Proxies:
             for cell in self._cells.values():
                 if cell.copy.cell_contents is not cell.initial:
                     cell.real.cell_contents = cell.copy.cell_contents
+            # The proxies point back at this object. Such cycles would pile up while the garbage collector is paused.
+            for made in self._replacements, self._globals, self._cells:
+                made.clear()
 
     def _import(self, *args: Any, **options: Any) -> Any:
         return self.replace(builtins.__import__(*args, **options))

@@ -31,6 +31,8 @@ _NAMED_BY_TEXT = {"getattr", "setattr", "hasattr", "globals", "vars", "__dict__"
 """Code that uses one of these may name a variable with a string."""
 _ADVANCING = {"next", "__next__", "send", "islice"}
 _IMMUTABLE = (int, float, str, bytes, np.generic, type(None))
+_WITHOUT_CONTENT = frozenset([FunctionType, ModuleType, tuple, float, int, bool, str, type(None)])
+"""The most common types of which a snapshot has nothing to hold."""
 _MOST_ITEMS = 64
 """How many items of a container are looked into. The rest are only compared."""
 _MOST_REFERENCES = 4096
@@ -105,6 +107,8 @@ class Reference:
         now = self._get()
         if now is not self.value:
             return not (type(now) is type(self.value) and isinstance(now, _IMMUTABLE) and now == self.value)
+        if now is _ABSENT:
+            return False
         snapshot = _snapshot(now)
         if not isinstance(snapshot, list):
             return snapshot != self._snapshot
@@ -179,6 +183,8 @@ class Reference:
 
 def _snapshot(value: Any) -> Any:
     """Return what is needed to see a change in place: a container's items, an array's bytes or a generator's state."""
+    if value is _ABSENT or type(value) in _WITHOUT_CONTENT:
+        return None
     if isinstance(value, _CONTAINERS):
         return list(value.values() if isinstance(value, dict) else value)
     if type(value) is np.ndarray:
@@ -240,9 +246,10 @@ class _ReachabilitySearch:
     def _add_attributes(self, holder: Any) -> None:
         """Add the attributes that the code names, and those that it may create."""
         attributes = getattr(holder, "__dict__", None)
-        names = self._names.intersection([*(attributes or ()), *_slots(holder)])
+        slots = _slots(holder)
+        names = self._names.intersection(slots) | ((attributes or {}).keys() & self._names)
         for name in names if attributes is None else names | self._stored:
-            self._add(name, holder if isinstance(holder, type) or name in _slots(holder) else attributes, name)
+            self._add(name, holder if isinstance(holder, type) or name in slots else attributes, name)
 
     def _add(self, name: str, holder: Any, key: Any) -> None:
         if (id(holder), key) not in self._seen:
@@ -250,7 +257,7 @@ class _ReachabilitySearch:
             self.references.append(reference := Reference(name, holder, key, self._parents.get(id(holder))))
             if type(reference.value) is tuple:
                 self._parents.setdefault(id(reference.value), reference)
-            if not isinstance(reference.value, _IMMUTABLE):
+            if reference.value is not _ABSENT and not isinstance(reference.value, _IMMUTABLE):
                 self._waiting.append((name, reference.value))
 
     def _enter(self, name: str, value: Any) -> None:

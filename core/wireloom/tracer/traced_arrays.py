@@ -237,10 +237,16 @@ class Selection(Operators):
     __bool__ = __array__ = __setitem__ = __repr__ = __float__ = _refuse
 
 
+_USUAL_LEAVES = frozenset([Traced, Node, float, int, np.float64])
+
+
 def map_nested(function: Callable[[Any], Any], tree: Any) -> Any:
     """Apply a function to the leaves of nested tuples, lists and dicts."""
-    if type(tree) is tuple or type(tree) is list:
-        return type(tree)([map_nested(function, item) for item in tree])
+    kind = type(tree)
+    if kind in _USUAL_LEAVES:
+        return function(tree)
+    if kind is tuple or kind is list:
+        return kind([function(item) if type(item) in _USUAL_LEAVES else map_nested(function, item) for item in tree])
     if isinstance(tree, dict):
         return {key: map_nested(function, item) for key, item in tree.items()}
     if isinstance(tree, tuple) and hasattr(tree, "_make"):
@@ -274,4 +280,4 @@ def unwrap(tree: Any) -> Any:
 
 def node_of(value: Any) -> Node:
     """Return one node for a traced value, a number, or nested lists of traced values and numbers."""
-    return as_node(unwrap(value))
+    return value.node if type(value) is Traced else as_node(unwrap(value))

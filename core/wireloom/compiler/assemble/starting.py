@@ -1,10 +1,14 @@
 """The part of a system that gives every state its first value."""
 
+from collections import defaultdict
+
 from wireloom.compiler.assemble.storage_layout import StorageLayout, checks_of
+from wireloom.compiler.methods.draws import drawn_together
 from wireloom.compiler.schedule.tasks import Task
 from wireloom.dynamics.system import Part
-from wireloom.ir.node import Substitution, constant
+from wireloom.ir.node import Node, Substitution, constant
 from wireloom.ir.primitives.movement import broadcast_to
+from wireloom.ir.transforms.merging import MANY
 
 
 def start_of(layout: StorageLayout) -> Part:
@@ -15,8 +19,9 @@ def start_of(layout: StorageLayout) -> Part:
     at_start.new |= guesses
     initials = [state.initial for state in layout.states]
     needed = _with_all_needs(initials)
-    for task in (task for task in signals.order if task in needed):
-        at_start.new.update({draw.symbol: layout.draw_value(draw, constant(0)) for draw in task.draws})
+    tasks = [task for task in signals.order if task in needed]
+    at_start.new |= _first_draws(layout, tasks)
+    for task in tasks:
         if task.held:
             (at_start.new[task.signal],) = at_start(layout.snapped([task.value], has_modes=False))
         elif task.role == "initial":
@@ -27,6 +32,22 @@ def start_of(layout: StorageLayout) -> Part:
     return layout.stores.part(
         values, checks_of(initials), lambda nodes: at_start(layout.snapped(nodes, has_modes=False))
     )
+
+
+def _first_draws(layout: StorageLayout, tasks: list[Task]) -> dict[Node, Node]:
+    """Return the value of each draw of some tasks. One takes a hundred operations, so many like ones share these."""
+    groups = defaultdict(list)
+    for draw in (draw for task in tasks for draw in task.draws):
+        groups[draw.distribution, draw.symbol.shape].append(draw)
+    values: dict[Node, Node] = {}
+    for draws in groups.values():
+        if len(draws) < MANY or layout.symbolic:
+            found = [layout.draw_value(draw, constant(0)) for draw in draws]
+        else:
+            seed, replica = layout.stores.resolve([layout.seed, layout.signals.replica])
+            found = drawn_together(draws, seed, constant(0), replica)
+        values |= zip((draw.symbol for draw in draws), found, strict=True)
+    return values
 
 
 def _with_all_needs(tasks: list[Task]) -> set[Task]:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,11 +12,12 @@ import numpy as np
 from wireloom.backends.devices import PROCESSOR
 from wireloom.backends.interface import Kernel, Program
 from wireloom.errors import DiagramError
-from wireloom.ir.node import Node, Shape
+from wireloom.ir.node import Node, Shape, symbol
 from wireloom.ir.primitives.elementwise import where
 from wireloom.ir.primitives.movement import reshape
 from wireloom.ir.primitives.random import normal_pair, uniform_pair
 from wireloom.ir.program import Variable, assign, body
+from wireloom.ir.transforms.derivatives import batch
 from wireloom.model import sampling
 from wireloom.model.sizes import MAX_ELEMENTS
 
@@ -45,6 +46,14 @@ def drawn(distribution: str, shape: Shape, key: Node, count: Node, replica: Node
     elements = np.arange(math.prod(shape)) if shape else 0
     even, odd = PAIRS[distribution](key, count >> 1, replica, elements)
     return reshape(where((count & 1) == 1, odd, even), shape)
+
+
+def drawn_together(draws: Sequence[Draw], seed: Node, count: Node, replica: Node) -> list[Node]:
+    """Return what `drawn` gives for each of some draws of one distribution and shape, from one array operation."""
+    key = symbol((), "i")
+    one = drawn(draws[0].distribution, draws[0].symbol.shape, key, count, replica)
+    (together,) = batch([one], {key: seed ^ np.array([draw.stream for draw in draws])}, len(draws))
+    return [together[..., number] for number in range(len(draws))]
 
 
 @lru_cache(64)

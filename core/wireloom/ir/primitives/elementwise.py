@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from wireloom.ir.node import CONSTANT, DTYPES, Node, Operand, Primitive, constant
-from wireloom.ir.primitives.movement import as_node, broadcast_to, unbatched, uniform_value
+from wireloom.ir.primitives.movement import VIEW, as_node, broadcast_to, unbatched, uniform_value
 
 Slope = Callable[..., Node] | None
 """(d, y, *args): d times the derivative of the result y with respect to one argument. None stands for zero."""
@@ -19,11 +19,15 @@ def apply(op: Primitive, args: Sequence[Node], kind: str, attr: Any = None) -> N
     """Make an elementwise node. Each of its arguments is a scalar or has the node's shape."""
     shape: tuple[int, ...] = ()
     known = True
+    has_repeats = False
     for arg in args:
         known = known and arg.op is CONSTANT
-        if arg.shape != shape and arg.shape:
-            shape = _common_shape(shape, arg.shape) if shape else arg.shape
-    if shape:
+        if arg.shape:
+            has_repeats = has_repeats or (arg.op is VIEW and not any(arg.attr[0]))
+            if shape and arg.shape != shape:
+                shape, has_repeats = _common_shape(shape, arg.shape), True
+            shape = shape or arg.shape
+    if has_repeats:
         scalars = [uniform_value(arg) for arg in args]
         if all(scalar is not None for scalar in scalars):
             return broadcast_to(apply(op, scalars, kind, attr), shape)  # type: ignore[arg-type]
@@ -189,6 +193,8 @@ def cast(x: Operand, kind: str) -> Node:
         return x
     if kind == "b":
         return x != 0
+    if kind == "f" and x.op is CONSTANT:
+        return constant(x.attr.astype(np.float64))
     return apply(TO_FLOAT if kind == "f" else TO_INT, [x], kind)
 
 
@@ -199,7 +205,10 @@ def promote(*values: Operand, least: str = "b") -> list[Node]:
     for node in nodes:
         if node.kind != kind and (node.kind == "f" or kind == "b"):
             kind = node.kind
-    return [node if node.kind == kind else cast(node, kind) for node in nodes]
+    for place, node in enumerate(nodes):
+        if node.kind != kind:
+            nodes[place] = cast(node, kind)
+    return nodes
 
 
 # A primitive's `build` copies the kind of its result from a node. These serve where there is no node yet.

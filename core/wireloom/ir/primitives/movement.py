@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -25,6 +25,7 @@ def as_node(value: Operand) -> Node:
     return constant(value)
 
 
+@lru_cache(1024)
 def dense_strides(shape: Shape) -> Shape:
     """Return the strides, in elements, of a row-major array. An axis of length 1 has stride 0."""
     strides = []

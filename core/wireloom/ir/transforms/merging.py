@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ _MOST_GROUPS = 8
 """One operation is split into at most this many groups by role or by subtree. Each group needs gathers and code."""
 _MOST_UNUSED = 8
 """A source is copied whole if it is at most this many times as large as the elements that are picked from it."""
+_TYPE = attrgetter("shape", "kind")
 
 
 def merge(families: Sequence[Sequence[Node]]) -> list[Node]:
@@ -50,7 +52,7 @@ def merge(families: Sequence[Sequence[Node]]) -> list[Node]:
             rebuilt = rebuild(first, [new[arg] for arg in first.args])
             new[first] = as_gather(rebuilt) if rebuilt.size == len(rebuilt.args) else rebuilt
             continue
-        operands = [tuple([new[arg] for arg in member.args]) for member in group]
+        operands = [tuple(map(new.__getitem__, member.args)) for member in group]
         distinct = list(dict.fromkeys(operands))
         args = [side_by_side(column) for column in zip(*distinct, strict=True)]
         base, strides, offset = strided(first.op.batch(first, len(distinct), *args))  # type: ignore[misc]
@@ -96,11 +98,11 @@ def _groups(order: list[Node], families: Sequence[Sequence[Node]]) -> list[list[
             height[node] = height[args[0]]
             key = (subtree[args[0]], node.shape)
         else:
-            height[node] = level = 1 + max([height[arg] for arg in args])
-            key = (node.op, node.attr, node.kind, level, *[(arg.shape, arg.kind) for arg in args])
+            height[node] = level = 1 + max(map(height.__getitem__, args))
+            own = ids.setdefault((node.op, node.attr, node.kind, level, *map(_TYPE, args)), len(ids))
             if node.op.batch:
-                operation[node] = ids.setdefault(key, len(ids))
-            key = (key, *[subtree[arg] for arg in args])
+                operation[node] = own
+            key = ("subtree", own, *map(subtree.__getitem__, args))
         subtree[node] = ids.setdefault(key, len(ids))
     # Nodes with the same role in their users have evenly spaced arguments, which need no gather.
     role: dict[Node, Hashable] = {
@@ -116,12 +118,13 @@ def _groups(order: list[Node], families: Sequence[Sequence[Node]]) -> list[list[
     totals = Counter(operation.values())
     criteria: list[Mapping[Node, Hashable]] = [role, subtree, operation]
     for stage, criterion in enumerate(criteria):
-        counts = Counter(criterion[node] for node in rest)
+        keys = list(map(criterion.__getitem__, rest))
+        counts = Counter(keys)
         left = []
-        for node in rest:
+        for node, kind in zip(rest, keys, strict=True):
             least = MANY if criterion is operation else max(MANY, totals[operation[node]] // _MOST_GROUPS)
-            if counts[criterion[node]] >= least:
-                groups[stage, criterion[node]].append(node)
+            if counts[kind] >= least:
+                groups[stage, kind].append(node)
             else:
                 left.append(node)
         rest = left
