@@ -17,6 +17,8 @@ from wireloom.host.garbage import importing
 
 _PACKAGES = (
     "wireloom.compiler.entities",
+    "wireloom.compiler.methods",
+    "wireloom.compiler.switches",
     "wireloom.dynamics.loop",
     "wireloom.export",
     "wireloom.model.files",
@@ -29,6 +31,8 @@ _PACKAGES = (
 
 if TYPE_CHECKING:
     from wireloom.compiler.entities import entity_parts as entity_parts
+    from wireloom.compiler.methods import gradients as gradients
+    from wireloom.compiler.switches import holding as holding
     from wireloom.dynamics.loop import delays as delays
     from wireloom.dynamics.loop import in_step as in_step
     from wireloom.export import exporting as exporting

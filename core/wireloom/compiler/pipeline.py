@@ -6,7 +6,7 @@
 To transform the equations, as a study does, write a `Pass`. To run them elsewhere, write a `Backend`.
 """
 
-import uuid
+import secrets
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property, partial, reduce
@@ -178,4 +178,4 @@ class Build:
     @cached_property
     def token(self) -> str:
         """A unique name, by which a worker process recognises a build that it has made before."""
-        return uuid.uuid4().hex
+        return secrets.token_hex()

@@ -14,7 +14,7 @@ from wireloom.errors import DiagramError
 from wireloom.host.files_read import collecting_digests
 from wireloom.model.blocks.block import Block, Contents
 from wireloom.model.diagram import Diagram
-from wireloom.model.files.load_save import reading_each_file_once
+from wireloom.model.files.loaded import reading_each_file_once
 
 
 def flatten(diagram: Diagram, overrides: Mapping[str, Any] | None = None, warm_at: float | None = None) -> Flat:

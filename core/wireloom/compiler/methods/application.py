@@ -5,12 +5,11 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from wireloom import later
 from wireloom.compiler.methods.draws import Draw
-from wireloom.compiler.methods.gradients import Gradient, SampledStates
 from wireloom.compiler.methods.mistakes import explained
 from wireloom.compiler.methods.python_methods import PythonMethod, TrialCall
 from wireloom.compiler.methods.templates import Applied, MethodCall, Templates, stream_of
-from wireloom.compiler.methods.through_time import ThroughTime
 from wireloom.compiler.schedule.shapes import widest
 from wireloom.compiler.schedule.tasks import Task
 from wireloom.errors import DiagramError, FallbackWarning
@@ -22,6 +21,8 @@ from wireloom.model.blocks.spec import PYTHON_ARGUMENTS
 from wireloom.tracer.tracing import Untraceable
 
 if TYPE_CHECKING:
+    from wireloom.compiler.methods.gradients import SampledStates
+    from wireloom.compiler.methods.through_time import ThroughTime
     from wireloom.compiler.schedule.signals import Signals
 
 
@@ -87,13 +88,15 @@ class Methods:
             timing = signals.clocks.timings[other.block.path]
             return None if timing == own else signals.dues.setdefault(timing, symbol(label="due")) != 0
 
-        gradient = Gradient(task.block.path, list(task.trained), signals.held, due, lambda: self._sampled_states(task))
+        gradient = later.gradients.Gradient(
+            task.block.path, list(task.trained), signals.held, due, lambda: self._sampled_states(task)
+        )
         try:
             return self._templates.apply_once(call._replace(plain=call.plain | {"gradient": gradient}))
         except Untraceable as refusal:
             raise DiagramError(f"It asks for 'gradient', so it must be traced, but cannot be: {refusal}") from None
 
-    def _sampled_states(self, trainer: Task) -> SampledStates:
+    def _sampled_states(self, trainer: Task) -> "SampledStates":
         """Return the states that a trainer may go back through: all that are updated, but not by a trainer."""
         signals = self._signals
         self.goes_back_in_time = True
@@ -111,7 +114,7 @@ class Methods:
                     elsewhere |= dict.fromkeys(leaves(state.value), state.path)
         trainable = [state for state in signals.tasks.states.values() if state.spec.trainable and not state.spec.update]
         settled = {*signals.parameters.values(), *(leaf for state in trainable for leaf in leaves(state.value))}
-        return SampledStates(updates, elsewhere, settled, self._ways_back)
+        return later.gradients.SampledStates(updates, elsewhere, settled, self._ways_back)
 
     def _apply_as_python(self, call: MethodCall, may_trace: bool) -> Applied:
         """Make a method a callback. A trial call on the first values gives the shape of its result, and its draws."""

@@ -9,16 +9,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import reduce as fold
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from wireloom import later
 from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.schedule.signals import Signals
 from wireloom.compiler.schedule.tasks import Task
 from wireloom.compiler.switches.blending import Blender, Weights
 from wireloom.compiler.switches.finding import SwitchFinder
-from wireloom.compiler.switches.holding import Holding
 from wireloom.compiler.switches.modes import SwitchMode
 from wireloom.compiler.switches.numbering import Numbering
 from wireloom.compiler.switches.rest import Rest, find_impacts
@@ -28,6 +28,9 @@ from wireloom.dynamics.faults import Fault
 from wireloom.ir.node import Node, Substitution, rebuild, symbol
 from wireloom.ir.primitives import elementwise as e
 from wireloom.ir.primitives.movement import broadcast_to
+
+if TYPE_CHECKING:
+    from wireloom.compiler.switches.holding import Holding
 
 TINY = 1e-150
 """Stands for a gap of 0, with the sign of the side that 0 belongs to."""
@@ -110,7 +113,9 @@ class Switching:
         self._blend = Blender(weights)
         self._in_step = Substitution(kept_sides)
         if self._has_modes:
-            holding = Holding(signals.time, t_start, slopes, self._sides, self._blend, weights, self._modes, impacts)
+            holding = later.holding.Holding(
+                signals.time, t_start, slopes, self._sides, self._blend, weights, self._modes, impacts
+            )
             self._give_values(holding, weights, found.switches)
             self._add_modes(holding)
 
@@ -169,7 +174,7 @@ class Switching:
         self.guards.append(AddedGuard(task, switch.block))
         return task
 
-    def _give_values(self, holding: Holding, weights: dict[Node, Weights], in_order: list[Switch]) -> None:
+    def _give_values(self, holding: "Holding", weights: dict[Node, Weights], in_order: list[Switch]) -> None:
         """Give the symbols of sides and multipliers their values: in a step, in the modes' rules, at an instant."""
         kept = dict(self._in_step.new)
         of_modes = dict(holding.flags)
@@ -205,7 +210,7 @@ class Switching:
             if switch.side in weights:
                 self._in_instant.new[weights[switch.side].plain_side] = side
 
-    def _add_modes(self, holding: Holding) -> None:
+    def _add_modes(self, holding: "Holding") -> None:
         def ruled(node: Node) -> Node:
             return self._standing_for(self._in_rules([node])[0], self._in_instant)
 

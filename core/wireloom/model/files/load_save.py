@@ -3,9 +3,7 @@
 import json
 import os
 import tomllib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +15,8 @@ from wireloom.model.blocks.fields import paths_relative_to
 from wireloom.model.diagram import Diagram
 from wireloom.model.files.array_files import write_array
 from wireloom.model.files.document import Writer, decode, from_document
+from wireloom.model.files.loaded import loaded_diagrams
 from wireloom.model.files.trust import granted, vet
-
-_loaded: ContextVar[dict[tuple[Path, bool], Diagram] | None] = ContextVar("loaded", default=None)
 
 
 def load(path: str | os.PathLike[str], trust: bool = False) -> Diagram:
@@ -41,7 +38,7 @@ def _load(path: str | os.PathLike[str], trusted: bool) -> Diagram:
         raise DiagramError(f"Cannot read {os.fspath(path)!r}: a diagram's file ends in one of {', '.join(readers)}.")
     file = Path(os.path.realpath(path))
     track_file(file)
-    loaded = _loaded.get()
+    loaded = loaded_diagrams.get()
     if loaded is not None and (file, trusted) in loaded:
         return loaded[file, trusted]
     try:
@@ -56,16 +53,6 @@ def _load(path: str | os.PathLike[str], trusted: bool) -> Diagram:
     if loaded is not None:
         loaded[file, trusted] = diagram
     return diagram
-
-
-@contextmanager
-def reading_each_file_once() -> Iterator[None]:
-    """Let `load` return the same diagram for the same file, so that a subsystem used many times is read once."""
-    token = _loaded.set({})
-    try:
-        yield
-    finally:
-        _loaded.reset(token)
 
 
 def save(diagram: Diagram, path: str | os.PathLike[str]) -> None:
