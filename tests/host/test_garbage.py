@@ -18,6 +18,6 @@ def test_the_garbage_of_large_compiles_is_collected_in_the_end(monkeypatch):
     dropped = []
     for _ in range(4):
         with garbage.without_collection():
-            dropped.append(weakref.ref([Cycle() for _ in range(3000)][0]))
+            dropped += [weakref.ref(Cycle()) for _ in range(1500)]
     assert gc.isenabled()
     assert dropped[0]() is None
