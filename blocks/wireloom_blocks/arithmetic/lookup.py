@@ -42,7 +42,7 @@ class Lookup(wl.Block):
             raise ValueError(f"Its 'points' make a grid of {shape}, but its 'values' have {np.shape(self.values)}.")
 
     def unused_fields(self, wired: frozenset[str]) -> dict[str, str]:
-        return {} if self.file else {"columns": "it picks from a 'file'. Give one"}
+        return {} if self.file else {"columns": "it picks from a 'file'. Give one in place of 'points' and 'values'"}
 
     def specialize(self, wired: frozenset[str]) -> wl.Block:
         if self.file is None:

@@ -250,8 +250,9 @@ class ItoIntegrator(Stateful):
         if math.prod(size) > math.prod(shape) and self.noises is None:
             raise wl.DiagramError(
                 f"Its 'diffusion' has the shape {np.shape(diffusion)}, but its state has {shape}. For a matrix with a "
-                f"column for each Wiener process, set 'noises' to {np.shape(diffusion)[-1]}. For a state of the shape "
-                f"{size} with independent elements, give 'initial' that shape."
+                f"row for each element and a column for each Wiener process, set 'noises' to "
+                f"{np.shape(diffusion)[-1]}. For a state of the shape {size} with independent elements, "
+                "give 'initial' that shape."
             )
         return diffusion * rng.standard_normal(size) / np.sqrt(period)
 

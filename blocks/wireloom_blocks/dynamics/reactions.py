@@ -52,7 +52,7 @@ class Reactions(wl.Block):
         field_checks.not_negative(initial=self.initial)
 
     def unused_fields(self, wired: frozenset[str]) -> dict[str, str]:
-        why = "reactions happen at any time. Sample the counts with a SampleHold"
+        why = "reactions happen at any time. Sample the counts with a SampleHold instead"
         return super().unused_fields(wired) | dict.fromkeys(("period", "offset"), why)
 
     def listed(self, rates: Signal) -> Signal:
@@ -94,7 +94,7 @@ class Reactions(wl.Block):
         totals = np.cumsum(np.maximum(self.listed(rates), 0.0))
         pace = np.where(ceiling > totals[-1], ceiling, totals[-1])
         if pace * np.abs(t) > _MOST_PER_RUN:
-            raise OverflowError("Its reactions come too fast to tell their times apart. Do the counts explode?")
+            raise OverflowError("Its reactions come too fast to tell their times apart. Perhaps the counts explode")
         for_choice, for_time = rng.random(2)
         is_reached = totals > for_choice * pace
         is_chosen = is_reached & ~np.concatenate([[False], is_reached[:-1]]) & (draws > 0)

@@ -91,8 +91,8 @@ class TransferFunction(WithStateX):
 
     def unused_fields(self, wired: frozenset[str]) -> dict[str, str]:
         if self.is_cascade():
-            return {"x": "sections have no canonical form. Give the first value of 'state'"}
-        return {"state": "the block runs in the canonical form. Give the first value of 'x'"}
+            return {"x": "sections have no canonical form. Give the first value of 'state' instead"}
+        return {"state": "the block runs in the canonical form. Give the first value of 'x' instead"}
 
     def upgraded(self, checkpoint_format: int, wired: frozenset[str]) -> wl.Block:
         block = super().upgraded(checkpoint_format, wired)

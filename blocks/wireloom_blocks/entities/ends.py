@@ -82,7 +82,7 @@ class Arrivals(wl.EntityBlock):
     def unused_fields(self, wired: frozenset[str]) -> dict[str, str]:
         if "rate" in wired:
             return dict.fromkeys(("interval", "rate"), "its input 'rate' sets the arrivals. Unwire that")
-        return {} if self.rate is None else {"interval": "its 'rate' sets the arrivals. Leave that out"}
+        return {} if self.rate is None else {"interval": "its 'rate' sets the arrivals. Leave 'rate' out"}
 
     def field_formulas(self) -> Iterator[tuple[str, str]]:
         yield from super().field_formulas()

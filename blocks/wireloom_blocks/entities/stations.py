@@ -81,7 +81,7 @@ class Station(Staffed):
         return self.replace(service=laws.flattened(self.service)) if checkpoint_format == 1 else self
 
     def unused_fields(self, wired: frozenset[str]) -> dict[str, str]:
-        unused = {"preemptive": "its 'order' ignores priorities. Leave that out"} if self.order == "fifo" else {}
+        unused = {"preemptive": "its 'order' ignores priorities. Leave 'order' out"} if self.order == "fifo" else {}
         if self.uptime is None:
             unused["repair"] = "its servers never fail. Give it an 'uptime'"
         if not isinstance(self.capacity, str) and np.all(self.capacity == math.inf):

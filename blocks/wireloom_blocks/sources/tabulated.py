@@ -41,7 +41,8 @@ class Table(wl.Block):
             raise ValueError(f"It has {len(self.times)} 'times', but 'values' of shape {np.shape(self.values)}.")
 
     def unused_fields(self, wired: frozenset[str]) -> dict[str, str]:
-        return {} if self.file else dict.fromkeys(("time", "columns"), "it picks from a 'file'. Give one")
+        why = "it picks from a 'file'. Give one in place of 'times' and 'values'"
+        return {} if self.file else dict.fromkeys(("time", "columns"), why)
 
     def specialize(self, wired: frozenset[str]) -> wl.Block:
         if self.file is None:

@@ -6,7 +6,7 @@ import wireloom as wl
 from wireloom import Signal
 from wireloom_blocks import field_checks
 
-_NEEDS_CONTINUOUS_TIME = "it is then integrated over time, and the block has a 'period'. Sample it with a SampleHold"
+_NEEDS_CONTINUOUS_TIME = "it is then integrated over time, and the block has a 'period'. Move that to a SampleHold"
 
 
 def _integrates(block: wl.Block, rate: str) -> bool:

@@ -1,5 +1,6 @@
 """The command line. A command's module is imported only when it is used, so `--help` answers quickly."""
 
+import re
 from importlib import import_module
 
 import click
@@ -38,6 +39,20 @@ COMMANDS = {
 PLUGIN_COMMANDS = {"edit": "wireloom-editor", "convert": "wireloom-simulink"}
 
 
+# The names of options that a message more likely means as a block or a field.
+_AMBIGUOUS = {"period", "time", "columns", "rate", "capacity", "step", "inputs", "trust", "x", "out", "plot", "linear"}
+
+
+def _flags_named(message: str, command: click.Command) -> list[str]:
+    """Return how a command spells the settings and arguments that a message names as Python does."""
+    named = {quoted or assigned for quoted, assigned in re.findall(r"'(\w+)'|\b(\w+)=", message)} - _AMBIGUOUS
+    return [
+        f"{option.name!r} is {' or '.join([*option.opts, *option.secondary_opts])} {option.metavar or ''}".rstrip()
+        for option in command.params
+        if isinstance(option, click.Option) and option.name in named
+    ]
+
+
 class _Commands(click.Group):
     """Imports each command on first use, and turns errors into a message and an exit status."""
 
@@ -73,6 +88,9 @@ class _Commands(click.Group):
             raise
         except (WireloomError, OSError, MemoryError) as error:
             click.echo(f"Error: {str(error) or 'Out of memory.'}", err=True)
+            command = self.get_command(ctx, ctx.invoked_subcommand) if ctx.invoked_subcommand else None
+            if command and (flags := _flags_named(str(error), command)):
+                click.echo(f"On the command line: {'; '.join(flags)}.", err=True)
             is_mistake = isinstance(error, WireloomError | FileNotFoundError | PermissionError | NotADirectoryError)
             ctx.exit(MISTAKE if is_mistake and not isinstance(error, SimulationError) else FAILED)
 

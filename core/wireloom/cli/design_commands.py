@@ -22,7 +22,7 @@ from wireloom.cli.common import (
 from wireloom.errors import WireloomError
 
 Names = tuple[str, ...]
-_open = click.option("--open", "opened", multiple=True, metavar="NAMES", help="Cut these signals.")
+_open = click.option("--open", "open", multiple=True, metavar="NAMES", help="Cut these signals.")
 
 
 def _trim_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -95,7 +95,7 @@ def linearize(
     trust: bool,
     inputs: Names,
     outputs: Names,
-    opened: Names,
+    open: Names,
     pade: int,
     out: Path | None,
     plot: Path | None,
@@ -106,7 +106,7 @@ def linearize(
     diagram = load(file, trust)
     at = _point(diagram, settings, **where)
     names = listed_names(inputs), listed_names(outputs)
-    model = wl.linearize(diagram, *names, at, open=listed_names(opened), pade=pade, **settings)
+    model = wl.linearize(diagram, *names, at, open=listed_names(open), pade=pade, **settings)
     deliver(
         model.summary(),
         out=out,
@@ -128,7 +128,7 @@ def margins(
     file: str,
     trust: bool,
     signal: str,
-    opened: Names,
+    open: Names,
     out: Path | None,
     plot: Path | None,
     settings: dict[str, Any],
@@ -136,7 +136,7 @@ def margins(
 ) -> None:
     """Print the gain, phase and delay margins of the loop through SIGNAL in FILE."""
     diagram = load(file, trust)
-    found = wl.margins(diagram, signal, _point(diagram, settings, **where), open=listed_names(opened), **settings)
+    found = wl.margins(diagram, signal, _point(diagram, settings, **where), open=listed_names(open), **settings)
     deliver(
         found.summary(),
         out=out,

@@ -14,7 +14,7 @@ from operator import or_
 from typing import Protocol
 
 from wireloom.backends.interface import Backend, CompiledProgram, InStep, OwnPace, Program
-from wireloom.compiler.assemble.assembly import Assembly, assemble
+from wireloom.compiler.assemble.assembly import Assembly, assemble, check_variables_fit
 from wireloom.compiler.catalogue import Catalogue
 from wireloom.compiler.diagram_tracing import Needs, trace
 from wireloom.compiler.flatten.conditions import Condition, with_conditions
@@ -30,7 +30,6 @@ from wireloom.dynamics.solvers.solver import Solver
 from wireloom.dynamics.system import System
 from wireloom.host.cache import Cache
 from wireloom.host.garbage import without_collection
-from wireloom.host.memory_limits import check_fits
 from wireloom.model.blocks.block import Block
 from wireloom.model.blocks.entities import EntityBlock
 
@@ -63,7 +62,7 @@ def build_diagram(flat: Flat, settings: ProgramSettings, passes: tuple[Pass, ...
     assembly = assemble(traced, catalogue.recorded, catalogue.readable, needs)
     for transform in passes:
         assembly = transform(assembly)
-    check_fits(4 * _state_words(assembly.system), "The states and signals", "Make the arrays smaller.")
+    check_variables_fit(assembly.system.variables.values())
     if traced.nodes and traced.nodes.runs_python:  # Building it again, as a worker does, need not try and warn again.
         settings = replace(settings, python_nodes=True)
     return Build(flat, settings, passes, catalogue, assembly)

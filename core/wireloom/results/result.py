@@ -136,7 +136,8 @@ class Result:
         signal, index = split_element(name) if name not in self.final else (name, ())
         values = self.final[signal]
         if not self.has_replica_axis(signal) or isinstance(values, dict):
-            raise WireloomError(f"An interval needs a number from each replica, and {name!r} has none. Set 'replicas'.")
+            remedy = "Set 'replicas'" if self.replicas is None else "Name a signal, such as the one that it summarises"
+            raise WireloomError(f"An interval needs a number from each replica, and {name!r} has none. {remedy}.")
         axis = len(self.axes)
         return confidence_interval(_element(values, axis + 1, index, name), ~np.asarray(self.failed), axis, level)
 

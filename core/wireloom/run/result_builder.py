@@ -151,10 +151,11 @@ def make_result(
             return report if shown == len(t) else report[np.arange(len(report)) % len(t) < shown]
         return recorded(ref)[:shown] if replicas is None else recorded(ref)[:, :shown]
 
-    unrecorded = "{} was not recorded. Name it in the setting 'record', or see result.final."
+    unrecorded = "{} was not recorded. Name it in the setting 'record'."
     if finals is None:
         ends = Named({}, {}, final, "The final value of {} was not kept, because 'keep_final' is off.")
     else:
+        unrecorded += " The last values of states and top-level outputs are in result.final."
         ends = Named(*names.finals, final, "There is no state or top-level output {}.")
     return Result(
         name=build.flat.name,

@@ -138,6 +138,6 @@ def with_end(settings: Settings, build: Build) -> Settings:
         return settings
     if build.epoch is None:
         found = ", ".join(f"{float(time):g} in {path!r}" for path, time in build.pass_durations.items())
-        why = f"a pass takes {found}" if found else "no block, such as Patterns, makes passes over its rows"
-        raise DiagramError(f"The setting 'epochs' is ambiguous, because {why}. Set 't_end' instead.")
+        why = f"is ambiguous, because a pass takes {found}" if found else "needs a block such as Patterns"
+        raise DiagramError(f"The setting 'epochs' {why}. Set 't_end' instead.")
     return settings.updated(t_end=settings.t_start + settings.epochs * float(build.epoch))

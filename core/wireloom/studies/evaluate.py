@@ -169,7 +169,7 @@ def _feed(flat: Flat, signal: str, rows: Values) -> str:
     """Let a parameter that lists the rows stand in for a signal, and return its name."""
     old = flat.resolve(signal)
     if old.kind == "time" or (old.kind == "parameter" and old.name in flat.fixed):
-        raise DiagramError(f"{signal!r} cannot differ from row to row. Replace a block's output or state.")
+        raise DiagramError(f"{signal!r} cannot differ from row to row. Give rows for a block's output or state.")
     if old.kind == "parameter":
         flat.parameters[old.name] = rows
         return old.name

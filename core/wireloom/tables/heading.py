@@ -221,7 +221,7 @@ def _refuse_faulty_data(header: Row, data: list[Row], expected: Collection[str])
     if is_data:
         raise ValueError(
             f"line {header.line} looks like a first row of data, but has {quoted((faulty or words)[0])} in place of a "
-            "number. Correct it, or put a line of names such as 'x0' above the data."
+            "number. Correct it. If it is right, put a line of names such as 'x0' above the data."
         )
 
 

@@ -131,7 +131,8 @@ def _rises(cells: np.ndarray) -> bool:
 
 
 def _in_doubt(table: TableFile, why: str) -> DiagramError:
-    return DiagramError(f"Which column of {table.path} is the time? {why[0].upper()}{why[1:]}. Name it as 'time'.")
+    question = f"Which column of {table.path} is the time? {why[0].upper()}{why[1:]}."
+    return DiagramError(f"{question} Set 'time' to its name.")
 
 
 def _date_column(table: TableFile, others: list[int], cells: np.ndarray) -> int | None:

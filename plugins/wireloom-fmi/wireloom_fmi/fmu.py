@@ -30,5 +30,7 @@ class FMU(wl.Composite):
 
         description = describe(self.file, self.interface)
         if not description.co_simulation and (self.period is not None or self.offset):
-            raise ValueError("Model exchange is continuous, so it takes no 'period' or 'offset'. Use co-simulation.")
+            raise ValueError(
+                "Model exchange is continuous, so it takes no 'period' or 'offset'. Set interface = 'co-simulation'."
+            )
         return contents(description, self.parameters, self.outputs, self.feedthrough)

@@ -124,7 +124,9 @@ def _fetch(tensor: onnx.TensorProto, folder: Path) -> None:
         if not file.is_relative_to(folder):
             raise ValueError(f"the data of {tensor.name!r} lie at {location!r}, outside the model's folder")
         if not file.is_file():
-            raise ValueError(f"the data of {tensor.name!r} are in {location!r}, which is missing. Keep it beside it")
+            raise ValueError(
+                f"the data of {tensor.name!r} are in {location!r}, which is missing. Keep that in the same folder"
+            )
         wl.track_file(file)
         external_data_helper.load_external_data_for_tensor(tensor, str(folder))
         tensor.data_location = onnx.TensorProto.DEFAULT
@@ -142,7 +144,7 @@ def _graph(model: onnx.ModelProto, path: Path, ports: dict[str, str]) -> Graph:
     graph = model.graph
     opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=OLDEST_OPSET)
     if opset < OLDEST_OPSET and any(node.domain != "ai.onnx.ml" and node.op_type != "Identity" for node in graph.node):
-        raise ValueError(f"it uses opset {opset}, but the oldest supported is {OLDEST_OPSET}. Export it again")
+        raise ValueError(f"it uses opset {opset}, but the oldest supported is {OLDEST_OPSET}. Export a newer one")
     if graph.sparse_initializer:
         raise ValueError("sparse weights are not supported. Export them as dense arrays")
     read = {name for node in graph.node for name in node.input if name} | set(ports.values())

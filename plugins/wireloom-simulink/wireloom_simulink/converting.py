@@ -87,7 +87,9 @@ def _read_file(workspace: Workspace, file: Path) -> None:
         elif file.suffix.lower() != ".m":
             raise Refusal("its name must end in .m or .mat")
         elif commands := workspace.read_script(decoded(file.read_bytes())):
-            raise Refusal(f"it is never run, so it cannot have {', '.join(commands)}. Give such files themselves")
+            raise Refusal(
+                f"it is never run, so it cannot have {', '.join(commands)}. Remove that, and give those files too"
+            )
     except Refusal as error:
         raise wl.DiagramError(f"Cannot read the workspace {str(file)!r}: {error}.") from None
 

@@ -66,7 +66,7 @@ class Solver:
             self.problems.append(f"the step is {self.step:g}, but must be above 0")
             self.step = None
         if parameters.get("LoadInitialState") == "on":
-            self.problems.append("LoadInitialState = 'on' is not supported. Give the blocks their initial conditions")
+            self.problems.append("LoadInitialState = 'on' is not supported. Switch it off, and set initial conditions")
 
     @property
     def duration(self) -> float:

@@ -1,6 +1,6 @@
 """Turns the traced diagram into the system that the time loop runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -40,6 +40,7 @@ from wireloom.dynamics.faults import Fault
 from wireloom.dynamics.solvers.solver import Solver
 from wireloom.dynamics.solvers.stability import instability_text
 from wireloom.dynamics.system import Part, System, Tracks
+from wireloom.host.memory_limits import check_fits
 from wireloom.ir.node import Node
 from wireloom.ir.primitives.elementwise import where
 from wireloom.ir.primitives.reductions import reduce
@@ -105,6 +106,11 @@ class Assembly:
         return list(dict.fromkeys(place.variable for tree in self.places.values() for place in leaves(tree)))
 
 
+def check_variables_fit(variables: Iterable[Variable]) -> None:
+    """Refuse states and signals that the machine's memory cannot hold, with the copies that a solver makes."""
+    check_fits(4 * sum(variable.size for variable in variables), "The states and signals", "Make the arrays smaller.")
+
+
 def assemble(traced: TracedDiagram, recorded: Sequence[Ref], readable: Sequence[Ref], needs: Needs) -> Assembly:
     """Return the system of a traced diagram, whose rows hold the `recorded` signals.
 
@@ -134,6 +140,7 @@ def assemble(traced: TracedDiagram, recorded: Sequence[Ref], readable: Sequence[
     for stage in stages.values():
         stores.add(task.signal for task in stage)
     noises = {timing: noises_of(layout, timing) for timing in layout.timings}
+    check_variables_fit(stores.variables.values())  # before their first values are computed
 
     located_stops, sampled_stops = split_stops(layout)
     guards, guard_places = guards_of(layout, located_stops)

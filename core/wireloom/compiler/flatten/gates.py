@@ -131,10 +131,14 @@ def refuse_unstoppable(block: Block, gates: Gates, restarts: bool) -> None:
     """Refuse a specialized block that cannot obey its gates. `restarts` says whether any of them restarts it."""
     spec = type(block).spec
     kind = "a triggered" if gates.trigger else "an enabled"
-    if isinstance(block, EntityBlock) or spec.processes:
+    if isinstance(block, EntityBlock):
         raise DiagramError(
-            f"It runs on SimPy, whose events cannot be held, so it cannot be in {kind} subsystem. Move it outside, "
+            f"It moves entities, whose timers cannot be held, so it cannot be in {kind} subsystem. Move it outside, "
             "and hold entities with a Gate, or with a Station's 'release'."
+        )
+    if spec.processes:
+        raise DiagramError(
+            f"It runs on SimPy, whose events cannot be held, so it cannot be in {kind} subsystem. Move it outside."
         )
     methods = [*spec.outputs.values(), *(m for s in spec.states.values() for m in (s.derivative, s.update) if m)]
     if any("workspace" in method.arguments for method in methods):

@@ -39,7 +39,7 @@ MAX_INNER_BLOCKS = 200_000
 """How many blocks and parameters all subsystems may expand to. A few small nested files can describe a huge diagram."""
 _ZERO = Fraction(0)
 _NO_PERIOD = "it delays the samples of a clock, and the subsystem has no 'period'. Give it one"
-_TRIGGERED = "a 'trigger' samples the blocks inside. Leave that out"
+_TRIGGERED = "a 'trigger' samples the blocks inside. Leave 'trigger' out"
 _NO_TAKER = (
     "it reaches only sampled blocks and PIDs without a period of their own, and there is none inside. "
     "Give the period to the inner blocks that are to be sampled"

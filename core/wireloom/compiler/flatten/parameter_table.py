@@ -83,8 +83,8 @@ class ParameterTable:
             value = self.values[path]
             if isinstance(value, Distribution):
                 raise DiagramError(
-                    f"Field {field!r} must be the same in all replicas, but {quoted(formula)} depends on {path!r}, "
-                    "which differs between them. Make a run for each value.",
+                    f"Field {field!r} must be the same in all replicas and at all points of a sweep, but it depends "
+                    f"on the parameter {path!r}, which differs between them. Make a run for each value.",
                     field=field,
                 )
             if isinstance(value, Source) and path not in self.fixed:

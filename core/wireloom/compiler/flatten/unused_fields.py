@@ -78,12 +78,12 @@ def _can_be_sampled(spec: Spec) -> bool:
 def _why_no_clock(path: str, block: Block, name: str) -> str:
     spec = type(block).spec
     if isinstance(block, Probe):
-        return "a probe over replicas reads its input at the recording times. Set the run's 'record_every'"
+        return "a probe over replicas reads its input at the recording times. Set the run's 'record_every' instead"
     if not _can_be_sampled(spec) and name == "period":
-        return "nothing in the block can be sampled. Put a SampleHold with that period before or after it"
+        return "nothing in the block can be sampled. Move the period to a SampleHold before or after it"
     in_time = [field for field in ("phase", "start", "time") if field in spec.fields]
-    shift = f"For a shift in time set {in_time[0]!r}. " if in_time else ""
+    shift = f"For a shift in time set {in_time[0]!r} instead. " if in_time else ""
     return (
         f"it delays the samples of a clock, and the block has no 'period'. {shift}"
-        f"To add a constant, use a formula such as '{path.rpartition('.')[2]} + 1'"
+        f"To add a constant, use a formula such as '{path.rpartition('.')[2]} + 1' instead"
     )

@@ -37,8 +37,8 @@ from wireloom.model.sizes import check_size
 from wireloom.tracer.tracing import unwrap, wrap
 
 _THROUGH_TIME = (
-    "To train through sampled states, give Backprop a 'horizon'. To train through any dynamics, add the loss up in a "
-    "state, and give that to wl.optimize as its cost."
+    "Backprop's 'horizon' takes it back through sampled states, and through no others. To train through any dynamics, "
+    "leave the trainer out, add the loss up in a state, and give that to wl.optimize as its cost."
 )
 
 

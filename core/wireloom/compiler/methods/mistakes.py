@@ -86,7 +86,7 @@ def explained(task: Task, error: Exception) -> DiagramError:
     scalars = [state.path for each in (task, *task.needs) for state in each.states if outline(state.value) == ()]
     if scalars and any(word in text for word in _NEEDS_AN_ARRAY):
         text += f" If the state {scalars[0]} is meant to be an array, give it a first value of that shape."
-    if task.method is None or text.startswith(("Its input", "Its field")):
+    if task.method is None or text.startswith(("Its input", "Its field", "Its '")):
         return reworded(error, f"Block {task.block.path!r}: {text}")
     reported = DiagramError(f"Block {task.block.path!r}, method {task.method.name!r}: {text}")
     if entry := authors_entry(error):

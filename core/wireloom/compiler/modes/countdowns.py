@@ -71,5 +71,5 @@ def refuse_random_times(signals: Signals) -> None:
         if task.draws and task.name in type(task.block.block).countdowns:
             raise DiagramError(
                 f"Block {task.block.path!r} jumps at random times, so a run of it has no slopes and no typical path. "
-                "Study its differential equations, or use replicas."
+                "Study its differential equations, or make a plain run with replicas."
             )

@@ -77,7 +77,7 @@ class AlgebraicLoop:
         solved = Substitution(dict(zip(unknowns.values(), roots, strict=True)))
         unsolved = ArithmeticError(
             f"Newton's method finds no solution of the algebraic loop {self.ports}. "
-            "If there is one, give a start near it in the setting 'guesses'"
+            "If there is one, start nearer to it. The setting 'guesses' says where each signal starts"
         )
         failure = Check(reduce("any", pack(roots) != pack(roots)), unsolved)
         for task in self.tasks:
@@ -142,8 +142,12 @@ def _cut(graph: "nx.DiGraph[Task]", cuts: list["Task"]) -> AlgebraicLoop:
     else:
         listed = cycle[:_MOST_LISTED_PORTS]
     ports = " -> ".join(task.path for task in [*listed, cycle[0]])
-    if any(task.role == "initial" for task in graph):
-        raise DiagramError(f"These first values depend on each other: {ports}. Give one of the states a first value.")
+    if first := next((task for task in [*cycle, *graph] if task.role == "initial"), None):
+        path, _, state = first.path.rpartition(".")
+        raise DiagramError(
+            f"These first values depend on each other: {ports}. Give one of the states a number as its first value, "
+            f"under the state's own name: for instance, {state} = 0 in block {path!r}, in place of any 'initial'."
+        )
     held = [task for task in graph if task.held]
     graph.remove_edges_from(list(graph.out_edges(cuts)))
     if held and not all(task.held for task in cuts):

@@ -163,7 +163,7 @@ class Block(metaclass=BlockType):
         Giving one of them a value is an error. Each comes with the reason and the remedy, to follow the word "since".
         """
         return {
-            state.starts_from: f"{name!r} gives the first value. Leave that out"
+            state.starts_from: f"{name!r} gives the first value. Leave {name!r} out"
             for name, state in type(self).spec.states.items()
             if state.starts_from and vars(self)[name] is not None
         }

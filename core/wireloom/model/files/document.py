@@ -65,7 +65,7 @@ def from_document(document: Any) -> Diagram:
     if type(found := document.get("format", 1)) not in (int, float):
         raise DiagramError(f"Its format is {quoted(found)}, but must be a number without quotes: 1 or 2.")
     if found not in FORMATS:
-        raise DiagramError(f"Its format is {found}, but this release reads formats 1 and 2. Try a newer one.")
+        raise DiagramError(f"Its format is {found}, but this release reads formats 1 and 2. Upgrade Wireloom.")
     for key, value in document.items():
         if key not in _KEY_TYPES:
             raise DiagramError(
@@ -118,6 +118,8 @@ def _type_hints(kind: str, requires: list[str]) -> str:
     hints = did_you_mean(kind, plugins.block_types())
     if requires:
         hints += f" The file requires these packages; install any that are missing: {', '.join(requires)}."
+    elif kind.startswith("local."):
+        hints += " It is a class from a script. In that script, call wl.plugins.register_block before loading."
     elif "." in kind:
         hints += f" Install or register the plugin that provides {quoted(kind.partition('.')[0])}."
         hints += " For a class of your own, call wl.plugins.register_block first."

@@ -236,7 +236,9 @@ class _Archive:
         self.index: dict[str, Any] = json.loads(_member(archive, INDEX))
         if self.index["format"] not in (1, FORMAT):
             found = self.index["format"]
-            raise DiagramError(f"Its format is {found!r}, but this release reads formats 1 to {FORMAT}. Upgrade it.")
+            raise DiagramError(
+                f"Its format is {found!r}, but this release reads formats 1 to {FORMAT}. Upgrade Wireloom."
+            )
 
     def array(self, member: str) -> np.ndarray:
         """Return the array in a member of the file."""

@@ -25,7 +25,8 @@ def refuse_processes(study: str, flat: Flat) -> None:
             what = "runs a SimPy process" if entry.has_processes else "moves entities"
             raise DiagramError(
                 f"{study} cannot take block {path!r}: it {what}, whose events have no mean path and "
-                "no slope. Use replicas, or put a signal in its place."
+                "no slope. Put a signal in its place. A plain run with replicas takes it as it is, and so do sweep, "
+                "sobol, and optimize without gradients."
             )
 
 
@@ -35,7 +36,8 @@ def refuse_listed_values(study: str, flat: Flat) -> None:
         if isinstance(value, Values | Choice):
             raise DiagramError(
                 f"{study} cannot take parameter {name!r}: its listed values are cases, not a spread about a mean. "
-                "Give it one value or a distribution, and make a call for each case. For fit, make each an Experiment."
+                "Give it one value, and make a call for each case, or give it a law such as 'uniform'. "
+                "For fit, make each case an Experiment."
             )
 
 
@@ -87,7 +89,7 @@ def refuse_unaveraged(study: str, signals: Signals, tasks: Sequence[Task]) -> No
             raise DiagramError(
                 f"{study} cannot take block {task.block.path!r}: its noise is neither Gaussian nor uniform, so the "
                 "mean of its draws does not give its mean. "
-                "Put noise of the same mean and variance in its place, or use replicas."
+                "Put noise of the same mean and variance in its place, or make a plain run with replicas."
             )
     for task in tasks:
         if task.role in ("update", "adjust") and signals.clocks.timings.get(task.block.path) == WHITE_CLOCK:

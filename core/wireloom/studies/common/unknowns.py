@@ -256,7 +256,7 @@ def _nominal(flat: Flat, name: str, verb: str) -> np.ndarray:
     """Return a parameter's value, with every distribution at its mean."""
     value = flat.parameters[name]
     if isinstance(value, Values):
-        raise DiagramError(f"Cannot {verb} from the listed values of parameter {name!r}. Give it one value.")
+        raise DiagramError(f"Cannot {verb} {name!r}, which has listed values. Give it one value.")
     if isinstance(value, Source):
         return _evaluated(flat, value, verb)
     return np.asarray(value.mean if isinstance(value, Distribution) else value, float)
@@ -281,7 +281,7 @@ def _field_value(study: Study, subject: Subject, name: str, verb: str) -> np.nda
         )
     value = study.settings.parameters.get(name, vars(given)[field])
     if value is None:
-        raise DiagramError(f"Cannot {verb} {name!r}, which is not set. Give it a first value.")
+        raise DiagramError(f"Cannot {verb} {name!r}, which is not set. Give the block a value for it.")
     if not isinstance(value, str):
         return np.asarray(value, float)
     source = study.flat.names.source(value, path[: path.rfind(".") + 1])

@@ -76,9 +76,10 @@ class Comparison:
             inside = len(index) <= len(shape) and all(i < length for i, length in zip(index, shape, strict=False))
             own = [length for length in column.values.shape[1:] if length != 1]
             if not inside or own != [length for length in shape[len(index) :] if length != 1]:
+                hint = f" Name elements as '{column.signal}[0]'." if shape and not index else ""
                 raise DiagramError(
                     f"The data's column {column.title!r} has rows of the shape {column.values.shape[1:]}, which does "
-                    f"not fit {column.signal!r}, of the shape {shape}. Name elements as '{column.signal}[0]'."
+                    f"not fit {column.signal!r}, of the shape {shape}.{hint}"
                 )
 
     def spreads(self, sigma: Mapping[str, Any]) -> np.ndarray:

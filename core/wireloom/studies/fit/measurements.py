@@ -58,7 +58,7 @@ def read_measurements(
     is_measured = times.name in (table.titles[place] for place in places) if columns else _is_signal(times.name, flat)
     if is_measured and not is_named_as_time:
         raise DiagramError(
-            f"The data need a column 't', but have {quoted(list(table.columns))}. Add it, or name another as 'time'."
+            f"The data need a column 't', but have {quoted(list(table.columns))}. Add it, or set 'time' to a name."
         )
     titles = list(columns or [table.titles[place] for place in places])
     if not titles:

@@ -121,7 +121,8 @@ class LoopEquations:
         for row, column in _worst(slopes):
             raise DiagramError(
                 f"There is no linear model here: the slope of {rows[row]!r} in "
-                f"{[*equations.names, *self.inputs][column]!r} is {slopes[row, column]}. Choose another state."
+                f"{[*equations.names, *self.inputs][column]!r} is {slopes[row, column]}. "
+                "Choose another operating point, with other first values or with 'at'."
             )
         delays = iter(local.extras)
         elements = []

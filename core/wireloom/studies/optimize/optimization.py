@@ -172,6 +172,9 @@ def _objective(unknowns: Unknowns, cost: str, inequalities: Sequence[tuple[str, 
     return Objective(unknowns, [cost, *excesses, *(smaller for _, smaller, _ in inequalities)], "optimize")
 
 
+_FOR_MANY_NUMBERS = "Use 'l-bfgs-b' or 'adam', with a penalty for any constraint."
+
+
 def _start(problem: Problem, optimizer: str) -> str:
     """Make the first run, and return the method: one without gradients, if there are none and the choice is open."""
     why_not = None if optimizer == "cobyqa" else _start_with_slopes(problem)
@@ -183,7 +186,7 @@ def _start(problem: Problem, optimizer: str) -> str:
     if (count := problem.low.size) > MOST_ELEMENTS.get(method, np.inf):
         raise DiagramError(
             f"The optimizer {method!r} takes up to {MOST_ELEMENTS[method]:,} numbers, but there are {count:,}. "
-            + (str(why_not) if why_not else "Use 'l-bfgs-b' or 'adam', with a penalty for any constraint.")
+            + (f"Name fewer, since the others need gradients. {why_not}" if why_not else _FOR_MANY_NUMBERS)
         )
     if method == "cobyqa":
         problem.has_slopes = False

@@ -131,7 +131,7 @@ def _refuse_noisy_delays(assembly: Assembly, noises: list[str]) -> None:
             raise DiagramError(
                 f"propagate cannot take block {state.block.path!r} with the noise of {noises[0]!r}: a delay would need "
                 "the covariances of its whole history. Put a Padé approximation, as a TransferFunction, in its place, "
-                "or use replicas or perturb."
+                "or use perturb or a plain run with replicas."
             )
 
 
@@ -149,7 +149,7 @@ def _refuse_noisy_peaks(assembly: Assembly) -> None:
         if not set(leaves(state.value)).isdisjoint(read):
             raise DiagramError(
                 f"propagate cannot take the running extremes of block {track.block.path!r} under noise, where the time "
-                "of a peak is random too. Leave them out of 'record', or use replicas or perturb."
+                "of a peak is random too. Leave them out of 'record', or use perturb or a plain run with replicas."
             )
 
 

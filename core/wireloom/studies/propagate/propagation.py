@@ -49,7 +49,8 @@ def _without_fine_rounding(study: Study, paths: list[str]) -> Study:
         if (least := spreads[path].min()) < LEAST_SPREAD_IN_STEPS:
             raise DiagramError(
                 f"propagate cannot take block {path!r}: the standard deviation of its input reaches only {least:.2g} "
-                f"of its steps, and rounding acts as a gain only from {LEAST_SPREAD_IN_STEPS} on. Use replicas."
+                f"of its steps, and rounding acts as a gain only from {LEAST_SPREAD_IN_STEPS} on. "
+                "Use perturb, or a plain run with replicas."
             )
     return smooth
 

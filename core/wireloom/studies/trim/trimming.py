@@ -186,7 +186,8 @@ class _Problem:
         point = np.append(self._holds[system.is_solved], self._unknowns.vector)
         for row in np.flatnonzero(~np.isfinite(self._residuals(point)[0]))[:1]:
             raise DiagramError(
-                f"At the first values, {self._title(row)} gives no number. Start elsewhere, or ignore it."
+                f"At the first values, {self._title(row)} gives no number. "
+                "Start elsewhere, or name a state that need not rest in 'ignore'."
             )
         switched: dict[str, None] = {}
         for _ in range(MOST_SWITCHINGS):

@@ -24,7 +24,7 @@ def inport(b: Translation) -> Signal:
     size = (*lengths, 1)[: max(len(lengths), 2)] if lengths and min(lengths) > 0 else None
     if b.scope.parent is None:
         if b.conversion.model.parameters.get("LoadExternalInput") == "on":
-            raise Refusal("LoadExternalInput = 'on' is not supported. Use a From Workspace block, or switch it off")
+            raise Refusal("LoadExternalInput = 'on' is not supported. Switch it off, and use a From Workspace block")
         if b.kind == "InportShadow":
             ports = [each for each in b.scope.system.of_type("Inport") if port_number(each) == port_number(b.block)]
             return b.conversion.signals.get((ports[0], 1), Signal()) if ports else Signal()
