@@ -166,3 +166,38 @@ def test_sums_of_rows_keep_their_places_and_bits_at_any_register_width(monkeypat
 
     expected = [np.hstack([((one**2 + 1) * one).sum(-1), one.max(-1), (one**2 + 1).ravel()]) for one in x]
     np.testing.assert_allclose(in_lanes_and_alone(function, x), expected, rtol=1e-12, atol=1e-13)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_products_with_a_large_matrix_keep_their_bits_in_panels_and_backwards(transposed):
+    rng = np.random.default_rng(0)
+    matrix, x = rng.normal(size=(77, 77)) / 9, rng.normal(size=(9, 77))
+
+    def product(vector):
+        return vector @ matrix if transposed else matrix @ vector
+
+    def function(x):
+        vector = Variable.holding(x)
+        with repeat(3):
+            vector.set(product(vector.get()))
+        return vector.get()
+
+    expected = [product(product(product(one))) for one in x]
+    np.testing.assert_allclose(in_lanes_and_alone(function, x), expected, rtol=1e-11, atol=1e-13)
+
+
+@pytest.mark.parametrize("size", [40, 211])
+def test_a_variable_may_be_given_a_concatenation_of_its_own_parts(size):
+    x = np.random.default_rng(0).normal(size=(9, size))
+
+    def function(x):
+        a, b = Variable.holding(x), Variable.holding(2 * x)
+        with repeat(3):
+            old = a.get()
+            assign({a: np.concatenate([old[17:] + 1, old[:17]]), b: b.get() + old})
+        return movement.pack([a.get(), b.get(), reduce("any", a.get() > 4.5) * 1.0])
+
+    a, b = x, 2 * x
+    for _ in range(3):
+        a, b = np.hstack([a[:, 17:] + 1, a[:, :17]]), b + a
+    np.testing.assert_array_equal(in_lanes_and_alone(function, x), np.column_stack([a, b, (a > 4.5).any(1)]))

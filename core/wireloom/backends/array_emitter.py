@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -66,9 +67,16 @@ class ArrayEmitter:
         """The constants that the code reads from memory."""
         self.rarity = 0
         """How many rare branches lie around the present code. Inside two, it is better short than quick."""
+        self.panels: dict[tuple[Node, int, int, int], Node] = {}
+        """The copies of constant matrices that folds have put in their own order, by matrix, axis, ways and rows."""
         self._entry = entry
         self._scratch = scratch
         self._registers: dict[Node, list[Value]] = {}
+
+    @cached_property
+    def direction(self) -> Buffer:
+        """A word that is 0 if the last loop over a large matrix's rows ran forwards. It may start as anything."""
+        return self._scratch.reserve(Variable((), "i"), 1, carried=False)
 
     def allocate(self, node: Node) -> ArrayAddress:
         """Give a node scratch memory, which it has until it expires."""

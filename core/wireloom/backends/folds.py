@@ -6,13 +6,16 @@ The bits are the same whether each partial has a register of its own, or the par
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
 from wireloom.backends.array_emitter import REGISTERS_PER_TURN, ArrayAddress, ArrayEmitter, Position, all_positions
-from wireloom.backends.builder import ORIGIN, Index, Value
+from wireloom.backends.builder import ORIGIN, Buffer, Index, Value
 from wireloom.backends.elementwise_rules import apply_primitive
-from wireloom.ir.node import Node
+from wireloom.backends.plan import CACHED_WORDS
+from wireloom.ir.node import CONSTANT, Node, constant, mapping_of
 from wireloom.ir.primitives import elementwise as e
 from wireloom.ir.primitives.movement import dense_strides
 
@@ -34,6 +37,8 @@ ACCUMULATORS = 8
 """Registers that accumulate side by side: enough to hide the latency of a multiply-add."""
 MOST_ROWS_IN_LANES = 8
 """More rows, if their length is a power of 2, would push each other out of one set of the cache."""
+LARGEST_COPY = 2**22
+"""A constant matrix with more elements is not worth the memory for a copy in another order."""
 UNROLLED_BLOCKS = 2
 """A row of up to this many blocks is folded without a loop."""
 
@@ -85,10 +90,38 @@ class FoldEmitter:
 
         if self.lanes > 1 and node.size > 1 and self.blocks > UNROLLED_BLOCKS:
             arrays.loop_nest(node.shape, self._rows_in_lanes(), partial(self._fold_rows_in_lanes, target))
+        elif self.along_signal and node.ndim == 1 and self._reads_large_matrix():
+            rows = self._rows_in_vector()
+            arrays.loop_nest(node.shape, rows, self._to_and_fro(rows, store_vector))
         else:
             arrays.loop_nest(node.shape, self._rows_in_vector(), store_vector)
         if not plan.is_large(node):
             arrays.fetch(node, target, copy=False)
+
+    def _reads_large_matrix(self) -> bool:
+        """Tell whether an operand lies in memory, and is too large for the first cache."""
+        in_memory = [arg for arg in self.node.args if arg not in self.plan.fused and arg.size > CACHED_WORDS]
+        return any(all(self.arrays.address(arg).strides) for arg in in_memory)
+
+    def _to_and_fro(self, rows: int, body: Callable[[Position, int], None]) -> Callable[[Position, int], None]:
+        """Return a body that takes the groups of rows in the opposite order to the last such loop's.
+
+        It then starts on the rows that are still in the cache, if the matrix is the same.
+        """
+        builder, direction = self.builder, self.arrays.direction
+        is_going_back = builder.apply("equal", builder.load(direction, ORIGIN), builder.literal(0))
+        builder.store(direction, ORIGIN, is_going_back)
+        last_group = builder.literal(self.node.size // rows - 1)
+
+        def turn(position: Position, count: int) -> None:
+            (index,) = position
+            if index.terms:
+                ((number, _),) = index.terms
+                back = builder.apply("subtract", last_group, number)
+                index = index._replace(terms=((builder.select(is_going_back, back, number), rows),))
+            body([index], count)
+
+        return turn
 
     def _rows_in_vector(self) -> int:
         """Return how many neighbouring rows' totals to compute in one vector."""
@@ -113,11 +146,17 @@ class FoldEmitter:
     def _fold_rows_in_lanes(self, target: ArrayAddress, position: Position, rows: int) -> None:
         """Fold neighbouring rows together, one partial after another, so that what the rows share is loaded once."""
         positions = _each_row(position, rows)
+        panel_rows, panel_length = self._rows_in_lanes(), self.blocks * self.ways
+        panels = {arg: self._panels(arg, panel_rows) for arg in self.node.args if self._is_worth_panels(arg)}
 
         def partials(number: int) -> list[Value]:
-            return self._accumulate(
-                rows, self.lanes, lambda row, start: self._operands(positions[row], start.plus(Index(number)), 1)
-            )
+            def operands(row: int, block: Index) -> list[Value]:
+                in_panel = Index(number * self.blocks * panel_rows + row).plus(block, panel_rows)
+                index = in_panel.plus(positions[0][0], panel_length)
+                loaded = {arg: self.builder.load(buffer, index) for arg, buffer in panels.items()}
+                return self._operands(positions[row], Index(number).plus(block, self.ways), 1, loaded)
+
+            return self._accumulate(rows, self.lanes, operands)
 
         def totals(numbers: range) -> list[Value]:
             if len(numbers) == 1:
@@ -126,6 +165,23 @@ class FoldEmitter:
 
         for at, total in zip(positions, totals(range(self.ways)), strict=True):
             self.builder.store(target.buffer, target.index_at(at), self._add_tail(total, at, 1), 1)
+
+    def _is_worth_panels(self, operand: Node) -> bool:
+        is_matrix = operand.op is CONSTANT and operand.ndim == 2
+        return is_matrix and CACHED_WORDS < operand.size <= LARGEST_COPY and mapping_of(operand.attr) is None
+
+    def _panels(self, matrix: Node, rows: int) -> Buffer:
+        """Return a copy of a constant matrix, in the order in which `_fold_rows_in_lanes` reads its whole blocks.
+
+        In the matrix itself, the first partial would wait for all cache lines of its rows, and the others for none.
+        """
+        key = matrix, self.axis, self.ways, rows
+        if key not in self.arrays.panels:
+            whole_blocks = np.moveaxis(matrix.attr, self.axis, -1)[:, : self.blocks * self.ways]
+            padded = np.pad(whole_blocks, ((0, -len(whole_blocks) % rows), (0, 0)))
+            by_panel = padded.reshape(-1, rows, self.blocks, self.ways).transpose(0, 3, 2, 1)
+            self.arrays.panels[key] = constant(by_panel)
+        return self.arrays.address(self.arrays.panels[key]).buffer
 
     def _fold_registers(self) -> list[Value]:
         """Fold operands that are in registers, and return the result's elements."""
@@ -144,7 +200,9 @@ class FoldEmitter:
     def _fold_small_row(self, position: Position) -> Value:
         """Fold one row that is in registers, with a vector that holds its partials."""
         ways = self.ways
-        partials = self._accumulate(1, ways, lambda _, start: self._operands(position, start._replace(step=1), ways))
+        partials = self._accumulate(
+            1, ways, lambda _, block: self._operands(position, Index(step=1).plus(block, ways), ways)
+        )
         return self._add_tail(self._horizontal_totals(partials), position, 1)
 
     def _fold_across_rows(self, position: Position, rows: int) -> Value:
@@ -152,7 +210,7 @@ class FoldEmitter:
         partials = self._accumulate(
             self.ways,
             max(rows, self.lanes),
-            lambda partial, start: self._operands(position, start.plus(Index(partial)), rows),
+            lambda partial, block: self._operands(position, Index(partial).plus(block, self.ways), rows),
         )
         while len(partials) > 1:
             half = len(partials) // 2
@@ -166,8 +224,8 @@ class FoldEmitter:
         same_along_row = [arrays.load_invariant(node, [*at, ORIGIN], ways, slice(-1, None)) for at in row_positions]
         same_in_all_rows: dict[Node, Value] = {}
 
-        def operands(row: int, start: Index) -> list[Value]:
-            block = [*row_positions[row], start._replace(step=1)]
+        def operands(row: int, number: Index) -> list[Value]:
+            block = [*row_positions[row], Index(step=1).plus(number, ways)]
             if row == 0:
                 same_in_all_rows.update(arrays.load_invariant(node, block, ways, slice(-1)))
             return arrays.values_at(node.args, (node, None), block, ways, same_along_row[row] | same_in_all_rows)
@@ -182,12 +240,12 @@ class FoldEmitter:
             total = self._absorb(total, [self.builder.extract(vector, place) for vector in vectors])
         return total
 
-    def _operands(self, position: Position, index: Index, width: int) -> list[Value]:
+    def _operands(self, position: Position, index: Index, width: int, loaded: Mapping[Node, Value] = {}) -> list[Value]:
         """Return `width` elements of each operand, from an index along the folded axis."""
         node = self.node
         full_position = [*position[: self.axis], index, *position[self.axis :]]
         if self.reads_memory:
-            return self.arrays.values_at(node.args, (node, None), full_position, width)
+            return self.arrays.values_at(node.args, (node, None), full_position, width, loaded)
         flat = ORIGIN.moved(full_position, dense_strides(node.args[0].shape))
         places = [flat.constant + flat.step * place for place in range(width)]
         operands = map(self.arrays.elements, node.args)
@@ -210,13 +268,12 @@ class FoldEmitter:
     def _accumulate(self, count: int, width: int, operands: Callable[[int, Index], list[Value]]) -> list[Value]:
         """Run `count` accumulators, each `width` wide, over the whole blocks.
 
-        `operands` takes the number of an accumulator and the start of a block.
+        `operands` takes the number of an accumulator and that of a block.
         """
         builder = self.builder
 
         def absorb_block(block: Index, totals: list[Value]) -> list[Value]:
-            start = ORIGIN.plus(block, self.ways)
-            return [self._absorb(total, operands(number, start)) for number, total in enumerate(totals)]
+            return [self._absorb(total, operands(number, block)) for number, total in enumerate(totals)]
 
         totals = [self.neutral] * count
         if self.blocks <= UNROLLED_BLOCKS or not self.reads_memory:

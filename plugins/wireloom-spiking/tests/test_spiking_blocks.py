@@ -113,6 +113,16 @@ def test_synapses_add_every_spike_even_at_one_instant(weights, plastic):
     np.testing.assert_allclose(result.final["s"], matrix[:, neurons] @ np.exp((times - 50) / 7), rtol=1e-7)
 
 
+def test_sparse_synapses_reach_just_their_targets():
+    weights = np.zeros((48, 3))
+    weights[[0, 5, 47], 0], weights[5, 2] = [1, -2, 4], 8
+    d = alone(LIF(size=3), [30, 30, 40])
+    d.add("s", Synapses(weights=weights, tau=7), inputs=["n"])
+    result = d.run(t_end=50)
+    times, neurons = spike_times(result, "n")
+    np.testing.assert_allclose(result.final["s"], weights[:, neurons] @ np.exp((times - 50) / 7), rtol=1e-7)
+
+
 def test_random_wiring_has_its_probability():
     d = alone(Synapses(weights=1, shape=(50, 40), probability=0.3, tau=np.inf), "(t > 1)*ones", ones=np.ones(40))
     assert d.run(t_end=2).final["n"].sum() == pytest.approx(600, abs=4 * 420**0.5)

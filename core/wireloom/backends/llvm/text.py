@@ -14,7 +14,10 @@ from wireloom.backends.builder import Builder, FunctionBody, Instruction, Local,
 from wireloom.backends.llvm.instructions import BINARY, BIT, BITWISE, COMPARISONS, CONVERSIONS, EXTREMES, type_of, typed
 
 INLINED_CALLS = 16
-"""A function that is called from more places than this is not inlined, which keeps compiling quick."""
+"""A function that is called from more places than this is not inlined, which keeps compiling quick.
+
+A call in a rare branch is never inlined, and does not count.
+"""
 LONG_RARE_PATH = 120
 """A rare scalar function with more lines than this is not optimised, which would take longer than it ever saves."""
 LITERALS = Pointer("%literals")
@@ -75,6 +78,8 @@ class LlvmBuilder(Builder):
         """The name, the stack slots and the lines of each."""
         self._module = module
         self._names_made = 0
+        self._rarity = 0
+        """How many rare branches lie around the present code."""
         self._late_literals: dict[str, Callable[[], int]] = {}
         self._before_loop: tuple[int, list[str]] | None = None
         """While widenings are hoisted, the number of the last name made before the loop, and the lines before it."""
@@ -207,8 +212,9 @@ class LlvmBuilder(Builder):
                 f"internal {signature(result.kind, parameters)}", callee, result.kind, rare, width
             )
         function = functions[name]
-        function.calls += 1
-        return Value(self.define(f"call {signature(function.result_kind, args)}"), function.result_kind, width)
+        function.calls += not self._rarity
+        call = f"call {signature(function.result_kind, args)}{' noinline' if self._rarity else ''}"
+        return Value(self.define(call), function.result_kind, width)
 
     @contextmanager
     def subroutine(self, number: int) -> Iterator[None]:
@@ -265,7 +271,9 @@ class LlvmBuilder(Builder):
         then, after = self.new_name("then"), self.new_name("after")
         self._branch(truth, then, after, rare)
         self.lines.append(f"{then}:")
+        self._rarity += rare
         yield
+        self._rarity -= rare
         self.lines += f"br label %{after}", f"{after}:"
 
     def loop(self, head: Callable[[], Value], body: Callable[[], None] | None = None) -> None:

@@ -1,5 +1,7 @@
 """Zeno counters: they notice events that follow each other without end, while next to no time passes."""
 
+from functools import reduce as fold
+
 import numpy as np
 
 from wireloom.dynamics.events.sides import GuardSides, Verdict
@@ -9,7 +11,7 @@ from wireloom.dynamics.state_names import StateNames
 from wireloom.dynamics.system import Guards
 from wireloom.dynamics.timebase import ROUNDING
 from wireloom.ir.node import Node
-from wireloom.ir.primitives.elementwise import where
+from wireloom.ir.primitives.elementwise import bit_or, where
 from wireloom.ir.primitives.movement import stack
 from wireloom.ir.primitives.reductions import reduce
 from wireloom.ir.program import Variable, assign, when
@@ -91,15 +93,20 @@ class PileUps:
         overshoot = abs(verdict.value) + abs(motion.soon) - ROUNDING_MARGIN * motion.rounding
         reach = abs(motion.rate) * (since + self._no_time(t))
         moved_by_rounding = (motion.rate != 0) & (since * abs(motion.rate) <= ROUNDING_MARGIN * motion.rounding)
-        holds = {
-            firing.first: fires,
+        troubles = {
             firing.first_jumped: fires & was_located & (reach < overshoot),
             firing.first_bouncing: fires & (sides.state.bounces.get() > MOST_BOUNCES),
             firing.first_by_rounding: fires & moved_by_rounding,
         }
         positions = sides.pick(np.arange(float(self._guards.directions.size)))
-        for first, truths in holds.items():
+
+        def note(first: Variable, truths: Node) -> None:
             first.set(smaller(reduce("min", where(truths, positions, np.inf)), first.get()))
+
+        note(firing.first, fires)
+        with when(reduce("any", fold(bit_or, troubles.values()))):
+            for first, truths in troubles.items():
+                note(first, truths)
 
     def count_round(self, t: Node, firing: Firing) -> None:
         """Count a round of resets, and fail if the events have no end."""
