@@ -23,9 +23,30 @@ ROOT = Path(__file__).resolve().parent.parent
 SOURCES = ["*.md", "docs/*.md", "docs/images/*", "diagrams/*.toml", "plugins/*/README.md"]
 EXAMPLES = sorted((ROOT / "diagrams").glob("*.toml"))
 FIRST_IN_API = ["Diagram", "load", "Model", "Simulation", "resume", "Result"]
-"""The names that most programs use. The other public names follow in alphabetical order."""
+"""The names that most programs use."""
+STUDIES = {
+    "sweep": [],
+    "propagate": ["Moments"],
+    "perturb": ["Perturbation"],
+    "trim": ["Trim"],
+    "linearize": ["LinearModel"],
+    "margins": ["Margins"],
+    "fit": ["Experiment", "Fit", "FittedExperiment"],
+    "gradient": ["Gradient"],
+    "optimize": ["Optimum"],
+    "sobol": ["SobolIndices"],
+    "cross_validate": [],
+    "inspect": ["Inspection", "BlockInfo", "PortInfo", "StateInfo", "ParameterInfo"],
+}
+"""Each study, and the classes that are listed after it."""
+RESULT_OPTIONS = {
+    "merge_init_into_class": False,
+    "show_if_no_docstring": True,
+    "filters": ["!^_", "!^(all_states|left_out|modes|settings|speeds)$"],
+}
+"""mkdocstrings' options for a study's result: all its attributes, but for those that only the engine uses."""
 DESCRIBED_ELSEWHERE = ["functions"]
-API_OPTIONS = {
+API_OPTIONS = {name: RESULT_OPTIONS for classes in STUDIES.values() for name in classes if name != "Experiment"} | {
     "Model": {"merge_init_into_class": False, "members": ["run", "start"]},
     "Simulation": {
         "merge_init_into_class": False,
@@ -59,11 +80,20 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Files) -> str:
     """Add the generated entries to the two pages that have only their opening in the repository."""
     if page.file.src_uri == "docs/api.md":
-        others = sorted(set(wl.__all__) - {*FIRST_IN_API, *DESCRIBED_ELSEWHERE}, key=str.lower)
-        return "\n\n".join([markdown, *map(api_entry, [*FIRST_IN_API, *others])])
+        return "\n\n".join([markdown, *api_sections()])
     if page.file.src_uri == "docs/gallery.md":
         return "\n\n".join([markdown, *map(gallery_entry, EXAMPLES)])
     return markdown
+
+
+def api_sections() -> Iterator[str]:
+    """Yield the headings and the entries of the API reference."""
+    studies = [name for study, classes in STUDIES.items() for name in (study, *classes)]
+    others = sorted(set(wl.__all__) - {*FIRST_IN_API, *studies, *DESCRIBED_ELSEWHERE}, key=str.lower)
+    sections = {"Diagrams and runs": FIRST_IN_API, "Studies and their results": studies, "All other names": others}
+    for heading, names in sections.items():
+        yield f"## {heading}"
+        yield from map(api_entry, names)
 
 
 def api_entry(name: str) -> str:

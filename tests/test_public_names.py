@@ -1,7 +1,9 @@
 import subprocess
 import sys
 from importlib.metadata import version
+from inspect import isfunction
 
+import numpy as np
 import pytest
 
 import wireloom as wl
@@ -12,6 +14,13 @@ def test_every_public_name_can_be_imported():
     assert {"Diagram", "testing"} <= set(wl.__all__)
     assert [name for name in wl.__all__ if not hasattr(wl, name)] == []
     assert wl.__version__ == version("wireloom")
+
+
+def test_what_a_study_returns_has_a_public_name():
+    public = [getattr(wl, name) for name in wl.__all__]
+    studies = [each for each in public if isfunction(each) and each.__module__.startswith("wireloom.studies")]
+    returned = {study.__annotations__["return"] for study in studies} - {np.ndarray}
+    assert len(returned) > 10 and [each for each in returned if each not in public] == []
 
 
 @pytest.mark.parametrize("module", [wl, later])
