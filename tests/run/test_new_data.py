@@ -106,6 +106,25 @@ def test_a_file_that_two_blocks_read_cannot_change_for_one(tmp_path):
         sim.set("p.file", file)
 
 
+def test_a_block_of_ones_own_takes_data_by_naming_its_fields():
+    class Total(wl.Block):
+        data_fields = ("prices",)
+        prices: np.ndarray
+        x = wl.State(0.0)
+
+        @x.derivative
+        def rise(self):
+            return self.prices.sum()
+
+    d = wl.Diagram()
+    d.add("total", Total(prices=[1, 2]))
+    sim = d.start(dt=0.5)
+    sim.advance(1)
+    sim.set("total.prices", [10, 20, 30])
+    sim.advance(2)
+    assert sim["total.x"] == pytest.approx(63)
+
+
 @pytest.mark.parametrize("replicas", [None, 2])
 def test_a_process_sets_data_while_another_waits(replicas):
     def setup(sim):

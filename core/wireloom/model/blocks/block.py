@@ -76,7 +76,7 @@ def _body_of(cls: type) -> Body:
 
 
 class Block(metaclass=BlockType):
-    """The base of every block. Annotated fields are its parameters: checked, copied, frozen and saved.
+    """The base of every block. Its annotated attributes are its fields: checked, copied, frozen and saved.
 
     A field may take the name of any attribute below, so code that handles all blocks asks the class for them:
     `type(block).traced`, `Block.bound(block, values)`.
