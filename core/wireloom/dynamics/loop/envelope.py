@@ -7,18 +7,20 @@ resolution does not depend on when the run ends. When the table is full, the buc
 import numpy as np
 
 from wireloom.dynamics.loop.context import LoopContext
-from wireloom.dynamics.solvers.stepping import Interpolant
+from wireloom.dynamics.solvers.stepping import Interpolant, StepAttempt
 from wireloom.dynamics.solvers.vector_math import larger, smaller
 from wireloom.ir.node import Node, walk
 from wireloom.ir.primitives.callbacks import CALL
 from wireloom.ir.primitives.elementwise import cast, fma, where
-from wireloom.ir.primitives.movement import full, pack
-from wireloom.ir.program import Variable, assign, repeat, when
+from wireloom.ir.primitives.movement import pack
+from wireloom.ir.program import Prepare, Variable, assign, repeat, when, write
 
 LOOKS_INSIDE = 4
 """A step that is looked into is cut into so many parts. Rows that are as close together make that needless."""
 STEPS_LOOKED_INTO = 2
 """Of each bucket. The others are seen at their ends, but those of a switched circuit would all miss its ripple."""
+MULTISTEP_LOOKS = 128
+"""A multistep formula's steps are a third as long, so their ends will do, unless they are fewer than this in a run."""
 SOURCE_LOOKS = 2048
 """Signals that read the time are seen at least so often in a run, since no step has to resolve them."""
 TABLE_PER_BUCKETS = 3
@@ -64,28 +66,30 @@ class EnvelopeRecorder:
             steps = self.buckets.steps_to_look_into
             steps.set(larger(steps.get(), 1.0))
 
-    def needs_interpolant(self, start: Node, end: Node) -> Node | bool:
+    def needs_interpolant(self, start: Node, step: StepAttempt) -> Node | bool:
         """Tell whether a step will be looked into."""
-        return self._looks_inside and self._looks_inside_step(start, end) > 0
+        return self._looks_inside and self._looks_inside_step(start, step) > 0
 
-    def _looks_inside_step(self, start: Node, end: Node) -> Node:
+    def _looks_inside_step(self, start: Node, step: StepAttempt) -> Node:
         controls = self._context.controls
-        length = end - start
+        length = step.end - start
+        share = length / (controls.horizon.get() - controls.t_start.get())
         is_short = length < LOOKS_INSIDE * self.buckets.row_spacing.get()
         count = where(self.buckets.steps_to_look_into.get() > 0, where(is_short, float(LOOKS_INSIDE), 1.0), 0.0)
+        if step.is_multistep is not None:
+            count = where(step.is_multistep, smaller(np.floor(share * MULTISTEP_LOOKS), count), count)
         if self._reads_time:
-            share = length / (controls.horizon.get() - controls.t_start.get())
             count = larger(smaller(np.floor(share * SOURCE_LOOKS), float(SOURCE_LOOKS)), count)
         return count
 
-    def follow(self, start: Node, planned_end: Node) -> None:
+    def follow(self, start: Node, step: StepAttempt) -> None:
         """Take in the last step, which an event may have cut short of its planned end."""
         context, system = self._context, self._context.system
         end = context.t
         if not self._looks_inside:
             self._look(end, None)
             return
-        count = self._looks_inside_step(start, planned_end)
+        count = self._looks_inside_step(start, step)
         self.buckets.steps_to_look_into.set(self.buckets.steps_to_look_into.get() - 1)
         x = Variable.holding(system.state.get())
         with repeat(cast(count, "i") + 1) as number:
@@ -102,11 +106,16 @@ class EnvelopeRecorder:
         system, table, count = self._context.system, self.buckets.table, self.buckets.count
         (row,) = system.evaluate(system.row, t, x).values
         elapsed = t - self._context.controls.t_start.get()
-        with when(elapsed >= self.buckets.last_ends.get(), rare=True):
+        look, opens = pack([t, -t, row, -row]), elapsed >= self.buckets.last_ends.get()
+        write(Prepare([look]))
+        with when(~opens):
+            last = count.get() - 1
+            table.put(last, smaller(look, table.at(last)))
+        with when(opens, rare=True):
             length = elapsed * TABLE_PER_BUCKETS / self.buckets.capacity.get()
             with when(count.get() == self.buckets.capacity.get(), rare=True):
                 self._merge_buckets(length)
-            table.put(count.get(), full(table.shape, np.inf))
+            table.put(count.get(), smaller(look, np.inf))
             assign(
                 {
                     count: count.get() + 1,
@@ -114,8 +123,6 @@ class EnvelopeRecorder:
                     self.buckets.steps_to_look_into: float(STEPS_LOOKED_INTO),
                 }
             )
-        last = count.get() - 1
-        table.put(last, smaller(pack([t, -t, row, -row]), table.at(last)))
 
     def _merge_buckets(self, length: Node) -> None:
         """Join the buckets that start within this length of each other."""

@@ -263,7 +263,7 @@ class Integration:
         tape, x = context.system.tape, context.system.state.get()
         is_searched = crossings and crossings.need_interpolant
         is_followed = is_searched or followers.delays or followers.tracker or (tape and tape.needs_interpolant)
-        with when(bool(is_followed) or self._is_looked_into(t, step.end)):
+        with when(bool(is_followed) or self._is_looked_into(t, step)):
             followers.interpolant.keep(t, step)
         polynomial = crossings.polynomial_of(t, step) if crossings else followers.interpolant.get
         steps = replica.steps.get() + 1
@@ -279,17 +279,17 @@ class Integration:
         context.check(context.system.checks)
         context.keep_loop_solutions()
         if followers.envelope:
-            followers.envelope.follow(t, step.end)
+            followers.envelope.follow(t, step)
         if followers.tracker:
             followers.tracker.follow(t, context.t)
 
-    def _is_looked_into(self, start: Node, end: Node) -> Node | bool:
+    def _is_looked_into(self, start: Node, step: StepAttempt) -> Node | bool:
         """Tell whether a row or the envelope needs the states inside a step."""
         if not (self._stepper and self._recorder.records):
             return False
-        holds_row = not self._context.options.rows_on_steps and self._recorder.clock.next.get() < end
+        holds_row = not self._context.options.rows_on_steps and self._recorder.clock.next.get() < step.end
         envelope = self._followers.envelope
-        return holds_row | envelope.needs_interpolant(start, end) if envelope else holds_row
+        return holds_row | envelope.needs_interpolant(start, step) if envelope else holds_row
 
     def _stop_at_crossing(
         self, crossings: Crossings, start: Node, end: Node, polynomial: Callable[[], StepPolynomial]

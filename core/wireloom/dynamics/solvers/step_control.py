@@ -128,7 +128,8 @@ class AdaptiveStepper(Stepper):
             has_stalled = (following < TINY_TIME) | (lead > MOST_LEAD * _shortest_step(t))
             with when(has_stalled | ends_window):
                 self._diagnose(t, end, trial, abs(errors), has_stalled)
-        return StepAttempt(accepted, step.end, trial.x, trial.polynomial, {self._slope: trial.slope, **kept})
+        kept = {self._slope: trial.slope, **kept}
+        return StepAttempt(accepted, step.end, trial.x, trial.polynomial, kept, is_multistep=trial.is_multistep)
 
     def _interval(self, t: Node, planned: Node, next_instant: Node, is_unresolved: Node) -> Interval:
         """Return the times of the next step. `is_unresolved` tells that it is too short for the time, or has a lead."""

@@ -156,6 +156,8 @@ class StepAttempt:
     """Returns the coefficients of x along the step, lowest power first, in the fraction of the step."""
     kept: Mapping[Variable, Node] = field(default_factory=dict)
     """The stepper's own variables, with their values if the step is accepted."""
+    is_multistep: Node | None = None
+    """Whether a multistep formula made the step, which is then short. None if the solver has none."""
     check: Callable[[], None] = lambda: None
     """Writes the checks of a fixed step. Until then, the attempt at such a step must have changed no variable."""
 
