@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wireloom.backends.builder import ORIGIN, Area, Buffer, Builder, Entry, Index, Value
+from wireloom.backends.builder import ORIGIN, Buffer, Builder, Index, Value
+from wireloom.backends.constants import Constants
 from wireloom.backends.elementwise_rules import apply_primitive
 from wireloom.backends.lowering import JOIN
 from wireloom.backends.plan import FusedLoop, Plan
@@ -38,6 +39,10 @@ class ArrayAddress(NamedTuple):
         """Return the index in the buffer of the element at a position."""
         return self.start.moved(position, self.strides)
 
+    def is_dense(self, shape: Shape) -> bool:
+        """Tell whether the elements of an array of a shape lie in a row."""
+        return all(own == dense for own, dense in zip(self.strides, dense_strides(shape), strict=True) if dense)
+
 
 def all_positions(shape: Shape) -> list[Position]:
     """Return the position of each element of an array, row by row."""
@@ -59,17 +64,15 @@ def _registers_per_turn(members: list[Node], gathers: bool, calls: bool) -> int:
 class ArrayEmitter:
     """Computes nodes, and remembers where the value of each is: in registers, in memory or in both."""
 
-    def __init__(self, builder: Builder, entry: Entry, plan: Plan, scratch: Scratch) -> None:
+    def __init__(self, builder: Builder, plan: Plan, scratch: Scratch, constants: Constants) -> None:
         self.builder = builder
         self.plan = plan
         self.addresses: dict[Node, ArrayAddress] = {}
-        self.constants: list[np.ndarray] = []
-        """The constants that the code reads from memory."""
         self.rarity = 0
         """How many rare branches lie around the present code. Inside two, it is better short than quick."""
         self.panels: dict[tuple[Node, int, int, int], Node] = {}
         """The copies of constant matrices that folds have put in their own order, by matrix, axis, ways and rows."""
-        self._entry = entry
+        self._constants = constants
         self._scratch = scratch
         self._registers: dict[Node, list[Value]] = {}
 
@@ -95,10 +98,7 @@ class ArrayEmitter:
     def address(self, node: Node) -> ArrayAddress:
         """Return where a constant, or a node that has been given memory, lies."""
         if node.op is CONSTANT and node not in self.addresses:
-            area = Area(self._entry.constant(len(self.constants)))
-            words = -node.attr.astype(np.int64) if node.kind == "b" else node.attr
-            self.constants.append(np.ascontiguousarray(words))
-            self.addresses[node] = ArrayAddress(Buffer(area, node.kind, 1), dense_strides(node.shape))
+            self.addresses[node] = ArrayAddress(self._constants.place(node), dense_strides(node.shape))
         return self.addresses[node]
 
     def elements(self, node: Node) -> list[Value]:
@@ -112,7 +112,7 @@ class ArrayEmitter:
 
     def _load_all(self, node: Node, source: ArrayAddress) -> list[Value]:
         is_one_vector = node in self.plan.in_vectors and len(self.plan.strips(node)) == 1
-        if is_one_vector and source.strides == dense_strides(node.shape):
+        if is_one_vector and source.is_dense(node.shape):
             return self.from_strips(node, [self.builder.load(source.buffer, source.start._replace(step=1), node.size)])
         return [self._load(source, position) for position in all_positions(node.shape)]
 
@@ -269,6 +269,8 @@ class ArrayEmitter:
         calls = any(member.op.expansion for member in members)
         shape, gathers = self._collapsed_shape(node, members, target)
         registers = 0 if self.rarity > 1 else _registers_per_turn(members, gathers, calls)
+        if self.plan.is_long and not calls:
+            registers = min(registers, 1)
         along_signal = self.plan.has_vectors and target.buffer.lanes == 1
         width = max(registers * self.builder.register_width, 1) if along_signal else 1
         is_cheap = not calls and not gathers and len(members) <= CHEAP_BODY
@@ -279,7 +281,7 @@ class ArrayEmitter:
         builder = self.builder
         elements = self.elements(node)
         # A vector that is loaded from several stores has to wait until they have all reached the cache.
-        if node in self.plan.in_vectors and target.strides == dense_strides(node.shape):
+        if node in self.plan.in_vectors and target.is_dense(node.shape):
             builder.store(target.buffer, target.start._replace(step=1), builder.assemble(elements), node.size, mask)
         else:
             for position, value in zip(all_positions(node.shape), elements, strict=True):

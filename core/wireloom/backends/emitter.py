@@ -7,6 +7,7 @@ from functools import partial
 
 from wireloom.backends.array_emitter import ArrayAddress, ArrayEmitter
 from wireloom.backends.builder import ORIGIN, Area, Buffer, Builder, Entry, Index, Local, Value
+from wireloom.backends.constants import Constants
 from wireloom.backends.folds import FoldEmitter
 from wireloom.backends.lowering import Branch, Compute, Definition, EachPack, Lowered, WhileLoop, lower
 from wireloom.backends.memory_layout import MemoryLayout, assign_slots, whole_lines
@@ -80,8 +81,8 @@ class _StatementEmitter:
         self.entry = entry
         self.plan = plan
         self.scratch = Scratch(entry.scratch, entry.scratch_interleaving)
-        self.arrays = ArrayEmitter(builder, entry, plan, self.scratch)
-        self.arrays.constants += layout.constants
+        self.constants = Constants(entry, layout.constants)
+        self.arrays = ArrayEmitter(builder, plan, self.scratch, self.constants)
         self._layout = layout
         self.home, self.slots, self.state_words = layout.home, layout.slots, layout.state_words
         self.state = Area(entry.state)
@@ -102,7 +103,7 @@ class _StatementEmitter:
         scratch_words = scratch.words[scratch.reused] + self.plan.group_size * scratch.words[scratch.carried]
         return replace(
             self._layout,
-            constants=self.arrays.constants,
+            constants=self.constants.arrays(),
             scratch_words=max(scratch_words, self._layout.scratch_words),
             exchange_words=self.exchange_words,
         )

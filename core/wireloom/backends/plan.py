@@ -35,6 +35,8 @@ FAVOURED_VARIABLES = 32
 
 The others would be spilled anyway, and the search for where to do so takes time that grows with their number squared.
 """
+MANY_LOOPS = 60
+"""The same holds if large arrays are assigned in so many places, as by a stiff solver. Each place is a loop."""
 SHORT_LIFE = 500
 """A local variable whose uses lie within so many points of the program does not count among them."""
 
@@ -153,6 +155,9 @@ class Plan:
         self._read_at: dict[Node, int] = {}
         """The position of each read of a whole variable."""
         self._number_points(self.statements, (), None)
+        assigned = [point.assigned for point in self._points if isinstance(point.statement, p.Assign)]
+        self.is_long = sum(self.is_large(variable) for variable in assigned if variable) > MANY_LOOPS
+        """Whether the program has so many loops over arrays that their code is better short than unrolled."""
         self.crowded_out = self._crowded_out()
         """The small variables that stay in memory because there are too many."""
 
@@ -193,7 +198,8 @@ class Plan:
 
         small = [variable for variable in self.variables if not self.is_large(variable)]
         lasting = [each for each in small if each.storage != "local" or span(each) > SHORT_LIFE]
-        return set(sorted(lasting, key=uses)[:-FAVOURED_VARIABLES]) if len(lasting) > MANY_VARIABLES else set()
+        is_crowded = len(lasting) > MANY_VARIABLES or self.is_long
+        return set(sorted(lasting, key=uses)[:-FAVOURED_VARIABLES]) if is_crowded else set()
 
     def stays_in_memory(self, node: Node) -> bool:
         """Tell whether a node's elements are loaded where they are used, and not where the node is computed."""

@@ -188,7 +188,7 @@ class ExplicitScheme(Scheme):
         """
         method, h = self.method, step.length
         first = Part([slope], full(self.problem.system.derivative.fails.shape, False))
-        take_stages = method.stages_in_loop if self.problem.has_long_code else method.stages
+        take_stages = method.stages_in_loop if self.problem.takes_stages_in_loop else method.stages
         states, slopes, fails = take_stages(self.problem, step, x, first)
         unit, error = _factored(method.error, slopes)
 

@@ -27,6 +27,8 @@ _LOOP_CODE = 16
 """The code for a large array is about as long as that for so many single operations."""
 _LONG_CODE = 400
 """So many operations take LLVM about 20 ms."""
+_STAGE_WORK = 16
+"""Beside a slope of so many operations for each state, the sums that a loop over stages wastes hardly count."""
 _SUBROUTINE_CODE = 150
 """Beside so many operations, entering a subroutine takes little time."""
 
@@ -85,9 +87,9 @@ class Problem:
         return sum(min(_work(node), _LOOP_CODE) for node in moving) if is_mostly_moving else 0
 
     @property
-    def has_long_code(self) -> bool:
-        """Whether a copy of the slope for each stage would take long to compile, and run hardly faster than a loop."""
-        return self._code_to_share > _LONG_CODE
+    def takes_stages_in_loop(self) -> bool:
+        """Whether code for each stage would take long to compile, and run hardly faster than a loop over them."""
+        return self.work > _STAGE_WORK * self.size if self.shares_slope else self._code_to_share > _LONG_CODE
 
     @cached_property
     def _subroutine(self) -> tuple[Subroutine, Part] | None:

@@ -51,7 +51,8 @@ class Trial:
     """Returns for each state a bit for each stage whose slope was not finite. A NaN spreads, so early bits are high."""
     polynomial: Callable[[], Sequence[Node]]
     memory: Callable[[], Node]
-    """Returns how long a change of slope counts for in each state: the step, or less where the state is stiff."""
+    """Returns how long a change of slope counts for in each state: the step, or less where the state is stiff.
+    It is called before `conclude`."""
     conclude: Callable[[Verdict], Node] = attrgetter("following")
     """Takes in the verdict, before `polynomial` is called, and returns the next step."""
     is_multistep: Node | None = None

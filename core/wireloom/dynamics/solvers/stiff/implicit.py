@@ -83,7 +83,7 @@ class Implicit(Solver):
 class MultistepScheme(ImplicitScheme):
     """Makes each trial by the Rosenbrock method or by backward differences, which share their matrix and their past."""
 
-    keeps_polynomial = True
+    outlasts_branch = True
 
     def __init__(self, problem: Problem, tolerances: Tolerances, one_step: RosenbrockScheme) -> None:
         names, jacobian = problem.names.within("multistep"), one_step.jacobian
@@ -133,10 +133,9 @@ class MultistepScheme(ImplicitScheme):
             formulas.follow(h, self._one_step.take_stages(step, x, matrix.solve, drift, held))
         with when(is_multistep):
             matrix.count_step(formulas.correct(step, x, guess, matrix.solve, shift / matrix.shift.get(), held))
-        diagonal = matrix.diagonal.get()
         trial = held.trial(
             polynomial=lambda: formulas.interpolant(x),
-            memory=lambda: where(is_multistep, 4 * STRICTNESS, 1.0) / (1 / h + abs(diagonal)),
+            memory=lambda: where(self._is_multistep.get(), 4 * STRICTNESS, 1.0) / (1 / h + abs(matrix.diagonal.get())),
             conclude=lambda verdict: self._conclude(h, x, verdict),
         )
         return replace(trial, is_multistep=is_multistep)

@@ -59,8 +59,8 @@ class ImplicitScheme(Scheme):
     """The trials of a stiff solver, with what is needed to weigh them against explicit ones."""
 
     handles_stiffness = True
-    keeps_polynomial = False
-    """Whether a trial's `polynomial` reads only variables that outlast the branch in which the trial was made."""
+    outlasts_branch = False
+    """Whether a trial's `polynomial` and `memory` read only variables that outlast the branch in which the trial was made."""
     jacobian: Jacobian
     work: float
     """Roughly how many operations it takes to go as far as a one-step method does in a step."""

@@ -87,18 +87,22 @@ class SwitchingScheme(Scheme):
         with when(was_stiff):
             implicit = self.implicit.trial(step, x, slope)
             held.keep(implicit)
-            if not self.implicit.keeps_polynomial:
+            if not self.implicit.outlasts_branch:
                 keep_polynomial(implicit)
+                memory.set(implicit.memory())
             if implicit.is_multistep is not None:
                 is_multistep.set(implicit.is_multistep)
-            assign({held.broken: implicit.broken(), memory: implicit.memory()})
+            held.broken.set(implicit.broken())
             self._weigh_implicit(self.implicit.one_step_length(step.length))
 
         def polynomial() -> list[Node]:
-            if self.implicit.keeps_polynomial:
+            if self.implicit.outlasts_branch:
                 with when(was_stiff):
                     keep_polynomial(implicit)
             return [x, *(term.get() for term in terms)]
+
+        def recall() -> Node:
+            return where(was_stiff, implicit.memory() if self.implicit.outlasts_branch else memory.get(), step.length)
 
         def conclude(verdict: Verdict) -> Node:
             following = Variable.holding(verdict.following)
@@ -106,7 +110,7 @@ class SwitchingScheme(Scheme):
                 following.set(implicit.conclude(verdict))
             return following.get()
 
-        trial = held.trial(polynomial, lambda: where(was_stiff, memory.get(), step.length), conclude)
+        trial = held.trial(polynomial, recall, conclude)
         if implicit.is_multistep is not None:
             trial = replace(trial, is_multistep=is_multistep.get())
         return replace(trial, broken=lambda: where(was_stiff, held.broken.get(), 0.0))
