@@ -40,10 +40,16 @@ def by_differences(function):
     return (np.array(values[1:]) != values[0]).T
 
 
+def by_structure(function):
+    x, table = symbol((N,)), np.zeros((N, N), bool)
+    pattern = jacobian_pattern(function(x), x, 10**6)
+    table[pattern.rows, pattern.columns] = True
+    return table
+
+
 @pytest.mark.parametrize("name", PATTERNS)
 def test_the_pattern_is_that_of_the_differences(name):
-    x = symbol((N,))
-    assert_array_equal(jacobian_pattern(PATTERNS[name](x), x, 10**6).toarray(), by_differences(PATTERNS[name]))
+    assert_array_equal(by_structure(PATTERNS[name]), by_differences(PATTERNS[name]))
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)
@@ -54,8 +60,7 @@ def test_the_pattern_of_a_composition_misses_nothing(functions):
             x = function(x)
         return x
 
-    x = symbol((N,))
-    assert (jacobian_pattern(composed(x), x, 10**6).toarray() >= by_differences(composed)).all()
+    assert (by_structure(composed) >= by_differences(composed)).all()
 
 
 @settings(derandomize=True, deadline=None, max_examples=8)
@@ -137,6 +142,7 @@ def test_too_many_densely_coupled_states_stay_explicit_or_are_refused():
         d.run(t_end=1, solver="stiff")
 
 
-def test_a_small_system_does_not_import_scipy():
-    code = "import sys, equations; equations.scalars(x=(1, '-x')).run(t_end=1); assert 'scipy' not in sys.modules"
+def test_a_grid_of_a_few_hundred_states_does_not_import_scipy():
+    grid = "equations.vector(lambda x: np.roll(x, 1) + np.roll(x, 17) - 2 * x, np.ones(300))"
+    code = f"import sys, equations, numpy as np; {grid}.run(t_end=1); assert 'scipy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], check=True)

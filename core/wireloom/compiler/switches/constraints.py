@@ -117,7 +117,7 @@ def _is_elementwise(members: list[Constraint], rates: list[Node]) -> bool:
     from wireloom.dynamics.linalg.sparsity import jacobian_pattern
 
     pattern = jacobian_pattern(ravel(rates[0]), members[0].multiplier, 100 * rates[0].size)
-    return pattern is not None and bool(np.equal(*pattern.nonzero()).all())
+    return pattern is not None and np.array_equal(pattern.rows, pattern.columns)
 
 
 def _is_affine(rates: list[Node], multipliers: list[Node]) -> bool:

@@ -20,7 +20,7 @@ from wireloom.ir.program import Prepare, Variable, assign, body, repeat, write
 from wireloom.ir.transforms.derivatives import batch, pull_back, push_forward
 
 ALWAYS_DENSE = 16
-"""Up to this many states, zeros save next to nothing, and looking for them would import SciPy."""
+"""Up to this many states, zeros save next to nothing."""
 BATCH = 8
 FEWEST_BATCHED = 20
 """With at least so many colours, BATCH directions are taken together. A gather then fetches whole vectors."""

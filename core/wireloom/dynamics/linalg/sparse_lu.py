@@ -7,10 +7,10 @@ error estimate rejects the step, and a shorter step strengthens the diagonal.
 import math
 
 import numpy as np
-from scipy import sparse
 
 from wireloom.dynamics.linalg.elimination import Elimination, plan_elimination
 from wireloom.dynamics.linalg.factoring import Factoring
+from wireloom.dynamics.linalg.patterns import Pattern
 from wireloom.dynamics.linalg.sparsity import jacobian_pattern
 from wireloom.dynamics.linalg.substitution import TURN_COST, Triangle, Turns, best_width, substitute, turns_of
 from wireloom.ir.node import Node, constant, walk
@@ -26,7 +26,7 @@ def plan_sparse(slope: Node, x: Node, most_work: float) -> Factoring | None:
     if pattern is None:
         return None
     # One element off the diagonal keeps every table below from being empty.
-    pattern = (pattern + sparse.csr_array(([True], ([0], [1])), pattern.shape)).tocsr()
+    pattern |= Pattern.of(np.array([0]), np.array([1]), size, size)
     elimination = plan_elimination(pattern, most_work)
     if elimination is None:
         return None
@@ -36,20 +36,18 @@ def plan_sparse(slope: Node, x: Node, most_work: float) -> Factoring | None:
     return SparseFactoring(pattern, elimination, colours, full_rows) if colours.max() * size < most_work else None
 
 
-def _full_rows(pattern: sparse.csr_array) -> np.ndarray:
+def _full_rows(pattern: Pattern) -> np.ndarray:
     """Return the rows that are cheaper to differentiate backwards, since each would take a colour for every element."""
-    lengths = np.diff(pattern.indptr)
+    lengths = pattern.lengths
     longest = np.argsort(-lengths, kind="stable")
     return longest[: np.argmin(lengths[longest] + 8 * np.arange(len(lengths)))]
 
 
-def _colours(pattern: sparse.csr_array, full_rows: np.ndarray) -> np.ndarray:
+def _colours(pattern: Pattern, full_rows: np.ndarray) -> np.ndarray:
     """Give each column the first colour that none of its rows has yet (Curtis, Powell and Reid, 1974)."""
-    columns = pattern[np.setdiff1d(np.arange(pattern.shape[0]), full_rows)].tocsc()
-    bounds, indices = columns.indptr.tolist(), columns.indices.tolist()
-    taken, colours = [0] * columns.shape[0], []
-    for column in range(columns.shape[1]):
-        rows, used = indices[bounds[column] : bounds[column + 1]], 0
+    taken, colours = [0] * pattern.height, []
+    for rows in pattern.picked(np.delete(np.arange(pattern.height), full_rows)).transposed().as_lists():
+        used = 0
         for row in rows:
             used |= taken[row]
         free = ~used & (used + 1)
@@ -62,9 +60,7 @@ def _colours(pattern: sparse.csr_array, full_rows: np.ndarray) -> np.ndarray:
 class SparseFactoring(Factoring):
     """Factors into L D U. Entry q couples pivot `pivots[q]` with the later `places[q]`, in both U and L."""
 
-    def __init__(
-        self, pattern: sparse.csr_array, elimination: Elimination, colours: np.ndarray, full_rows: np.ndarray
-    ) -> None:
+    def __init__(self, pattern: Pattern, elimination: Elimination, colours: np.ndarray, full_rows: np.ndarray) -> None:
         self.colours, self.full_rows, size = colours, full_rows, len(colours)
         self.order, self.starts, self.places, work = elimination
         self.pivots = np.repeat(np.arange(size), np.diff(self.starts))
@@ -74,7 +70,7 @@ class SparseFactoring(Factoring):
         self.shape = count + math.ceil(size / width), width
         # These operations are scalar and indirect, so each counts as several.
         self.work, self.solving_work = 4 * work + 40 * len(self.places) + 32 * size, 4 * count * (TURN_COST + width)
-        rows, columns = pattern.nonzero()
+        rows, columns = pattern.rows, pattern.columns
         product = np.full(size, -1)
         product[full_rows] = colours.max() + 1 + np.arange(len(full_rows))
         sources = np.where(product[rows] < 0, colours[columns] * size + rows, product[rows] * size + columns)

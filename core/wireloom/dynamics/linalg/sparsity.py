@@ -1,10 +1,12 @@
 """Which elements of a Jacobian can differ from 0, read from the array program."""
 
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
+from wireloom.dynamics.linalg.patterns import Pattern, identity
 from wireloom.ir.node import CONSTANT, Node, evaluate, walk
 from wireloom.ir.primitives.elementwise import MULTIPLY, SLOPES
 from wireloom.ir.primitives.movement import CONCATENATE, SCATTER_ADD, TAKE, VIEW
@@ -15,14 +17,14 @@ class _TooDense(Exception):
     pass
 
 
-class _Pattern(NamedTuple):
+class _Dependence(NamedTuple):
     """Row rows[i] of the matrix marks what element i of a node depends on. Views only pick other rows."""
 
-    matrix: sparse.csr_array
+    matrix: Pattern
     rows: np.ndarray
 
 
-def jacobian_pattern(root: Node, source: Node, most_entries: int) -> sparse.csr_array | None:
+def jacobian_pattern(root: Node, source: Node, most_entries: int) -> Pattern | None:
     """Return a matrix of truth values, or None if it or any on the way would have too many entries."""
     propagation = _Propagation(source, most_entries)
     try:
@@ -46,7 +48,7 @@ def _known(node: Node) -> np.ndarray | None:
 class _Propagation:
     def __init__(self, source: Node, most_entries: int) -> None:
         self.width, self.most_entries = source.size, most_entries
-        self.patterns = {source: _Pattern(sparse.eye_array(source.size, dtype=bool, format="csr"), _numbered(source))}
+        self.patterns = {source: _Dependence(identity(source.size), _numbered(source))}
 
     def visit(self, node: Node) -> None:
         if node.kind != "f" or node.op.derivative is None:
@@ -63,29 +65,28 @@ class _Propagation:
         elif node.op.elementwise and len(moving) == 1 and _mask(node, moving[0]) is None:
             self.patterns[node] = first._replace(rows=np.broadcast_to(first.rows, node.shape))
         elif node.op is CONCATENATE:
-            self._keep(node, sparse.vstack([self.spelled_out(arg) for arg in node.args], format="csr"))
+            self._keep(node, Pattern.stacked([self.spelled_out(arg) for arg in node.args]))
         elif node.op.elementwise or node.op is REDUCE or node.op is SCATTER_ADD:
-            parts = [self._gathered(node, at) for at in moving]
-            self._keep(node, sum(parts[1:], parts[0]))
+            self._keep(node, reduce(or_, (self._gathered(node, at) for at in moving)))
         else:
             self._mix(node, [node.args[at] for at in moving])
 
-    def spelled_out(self, node: Node) -> sparse.csr_array:
+    def spelled_out(self, node: Node) -> Pattern:
         if node not in self.patterns:
-            return sparse.csr_array((node.size, self.width), dtype=bool)
+            return Pattern(np.zeros(node.size + 1, int), np.arange(0), self.width)
         matrix, rows = self.patterns[node]
         self._afford(rows.size)
-        self._afford(np.diff(matrix.indptr)[rows].sum())
-        return matrix[np.ravel(rows)]
+        self._afford(matrix.lengths[rows].sum())
+        return matrix.picked(np.ravel(rows))
 
-    def _keep(self, node: Node, matrix: sparse.csr_array) -> None:
-        self.patterns[node] = _Pattern(matrix, _numbered(node))
+    def _keep(self, node: Node, matrix: Pattern) -> None:
+        self.patterns[node] = _Dependence(matrix, _numbered(node))
 
     def _afford(self, entries: int) -> None:
         if entries > self.most_entries:
             raise _TooDense
 
-    def _gathered(self, node: Node, position: int) -> sparse.csr_array:
+    def _gathered(self, node: Node, position: int) -> Pattern:
         """Return the pattern that a node gets from an argument, each element of which goes to one of its own."""
         (matrix, rows), mask = self.patterns[node.args[position]], _mask(node, position)
         self._afford(node.size)
@@ -100,14 +101,15 @@ class _Propagation:
         targets, rows = np.broadcast_arrays(targets, rows)
         self._afford(rows.size if mask is None else int(np.count_nonzero(mask)))
         targets, rows = (np.ravel(both) if mask is None else both[mask] for both in (targets, rows))
-        self._afford(np.diff(matrix.indptr)[rows].sum())
-        return sparse.csr_array((np.ones(rows.size, bool), (targets, rows)), (node.size, matrix.shape[0])) @ matrix
+        self._afford(matrix.lengths[rows].sum())
+        sources = matrix.picked(rows)
+        return Pattern.of(targets[sources.rows], sources.columns, node.size, self.width)
 
     def _mix(self, node: Node, args: list[Node]) -> None:
         """Let every element depend on all that the arguments do."""
-        columns = np.unique(np.concatenate([self.spelled_out(arg).indices for arg in args]))
-        matrix = sparse.csr_array((np.ones(columns.size, bool), columns, [0, columns.size]), (1, self.width))
-        self.patterns[node] = _Pattern(matrix, np.broadcast_to(0, node.shape))
+        columns = np.concatenate([self.spelled_out(arg).columns for arg in args])
+        matrix = Pattern.of(np.zeros_like(columns), columns, 1, self.width)
+        self.patterns[node] = _Dependence(matrix, np.broadcast_to(0, node.shape))
 
 
 def _mask(node: Node, position: int) -> np.ndarray | None:

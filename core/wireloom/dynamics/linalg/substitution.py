@@ -49,7 +49,7 @@ def turns_of(triangle: Triangle, width: int) -> Turns:
     targets, sources, numbers = (each[np.lexsort((triangle.sources, triangle.targets))] for each in triangle)
     bounds = np.searchsorted(targets, np.arange(targets[-1] + 2))
     depth = np.zeros(len(bounds), int)
-    for row in np.unique(targets).tolist():
+    for row in np.flatnonzero(np.diff(bounds)).tolist():
         depth[row] = depth[sources[bounds[row] : bounds[row + 1]]].max() + 1
     part, place = np.divmod(np.arange(len(targets)) - bounds[targets], width)
     starts = place == 0

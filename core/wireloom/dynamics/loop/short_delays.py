@@ -98,7 +98,7 @@ def _fills_jacobian(system: System, present: dict[Node, Node]) -> bool:
     if alone is None:
         return False
     closed = jacobian_pattern(rewrite([slope], dict(present))[0], system.x, most_entries)
-    return closed is None or closed.nnz > 4 * (alone.nnz + system.state.size)
+    return closed is None or len(closed.columns) > 4 * (len(alone.columns) + system.state.size)
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class ImplicitScheme(Scheme):
 
     handles_stiffness = True
     outlasts_branch = False
-    """Whether a trial's `polynomial` and `memory` read only variables that outlast the branch in which the trial was made."""
+    """Whether a trial's `polynomial` and `memory` read only variables that outlast the branch that made the trial."""
     jacobian: Jacobian
     work: float
     """Roughly how many operations it takes to go as far as a one-step method does in a step."""
