@@ -12,11 +12,23 @@ from wireloom.dynamics.linalg.elimination import Elimination, plan_elimination
 from wireloom.dynamics.linalg.factoring import Factoring
 from wireloom.dynamics.linalg.patterns import Pattern
 from wireloom.dynamics.linalg.sparsity import jacobian_pattern
-from wireloom.dynamics.linalg.substitution import TURN_COST, Triangle, Turns, best_width, substitute, turns_of
-from wireloom.ir.node import Node, constant, walk
+from wireloom.dynamics.linalg.substitution import (
+    TURN_COST,
+    Triangle,
+    Turns,
+    best_width,
+    substitute,
+    substitute_unrolled,
+    turns_of,
+)
+from wireloom.ir.node import Node, constant, symbol, walk
 from wireloom.ir.primitives.elementwise import fma, where
 from wireloom.ir.primitives.movement import concatenate, ravel, reshape, take
 from wireloom.ir.program import Variable, repeat
+from wireloom.ir.subroutines import Subroutine
+
+MOST_UNROLLED = 300
+"""Factors with up to so many entries are solved by code for each, which takes LLVM up to about 20 ms."""
 
 
 def plan_sparse(slope: Node, x: Node, most_work: float) -> Factoring | None:
@@ -70,6 +82,11 @@ class SparseFactoring(Factoring):
         self.shape = count + math.ceil(size / width), width
         # These operations are scalar and indirect, so each counts as several.
         self.work, self.solving_work = 4 * work + 40 * len(self.places) + 32 * size, 4 * count * (TURN_COST + width)
+        self._unrolled = None
+        if 2 * len(self.places) <= MOST_UNROLLED:
+            side, factors = symbol((size,)), symbol(self.shape)
+            self._unrolled = Subroutine([substitute_unrolled(side, self.turns, factors)], [side, factors])
+            self.solving_work = 4 * len(self.places) + 4 * size
         rows, columns = pattern.rows, pattern.columns
         product = np.full(size, -1)
         product[full_rows] = colours.max() + 1 + np.arange(len(full_rows))
@@ -112,7 +129,8 @@ class SparseFactoring(Factoring):
 
     def solve(self, factors: Node, side: Node) -> Node:
         inverse_pivots = ravel(factors)[self.turns.numbers.size :][: side.size]
-        return substitute(side, self.turns.elements, factors) * inverse_pivots
+        y = self._unrolled(side, factors)[0] if self._unrolled else substitute(side, self.turns.elements, factors)
+        return y * inverse_pivots
 
     def _eliminate(self, diagonal: Variable, pairs: Variable) -> None:
         """Doolittle's method: row and column k are spread out, take what each earlier pivot owes them, and go back."""

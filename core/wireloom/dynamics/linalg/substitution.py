@@ -11,7 +11,7 @@ import numpy as np
 from wireloom.dynamics.solvers.vector_math import paired_sum
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import fma
-from wireloom.ir.primitives.movement import take
+from wireloom.ir.primitives.movement import stack, take
 from wireloom.ir.program import Variable, repeat
 
 WIDTHS = 1, 2, 4, 8
@@ -60,6 +60,15 @@ def turns_of(triangle: Triangle, width: int) -> Turns:
     factors[turn, place] = numbers
     order = np.lexsort((part[starts], depth[targets[starts]]))
     return Turns(elements[order], factors[order])
+
+
+def substitute_unrolled(side: Node, turns: Turns, factors: Node) -> Node:
+    """Do as `substitute` does with code for each entry, so that no element waits for memory."""
+    y = list(side)
+    for turn, place in np.argwhere(turns.numbers >= 0).tolist():
+        target, source = turns.elements[turn, [0, place + 1]]
+        y[target] = fma(factors[turn, place], y[source], y[target])
+    return stack(y)
 
 
 def substitute(side: Node, elements: np.ndarray, factors: Node) -> Node:
