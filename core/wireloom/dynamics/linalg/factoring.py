@@ -15,6 +15,10 @@ from wireloom.ir.program import Variable, repeat
 
 Solve = Callable[[Node], Node]
 
+ROW_MULTIPLE = 8
+SHORTEST_PADDED = 32
+"""Longer rows of a dense matrix are padded to that multiple, so that no vector straddles two cache lines."""
+
 
 class Factoring(ABC):
     """A way to solve with shift*I - J, given some products with the Jacobian J."""
@@ -57,21 +61,23 @@ class DenseFactoring(Factoring):
     def __init__(self, size: int) -> None:
         self.colours, self.full_rows = np.arange(size), np.arange(0)
         self.work, self.solving_work = size**3 / 2 + 30 * size**2, size**2 + 8 * size
-        self.shape = size + 1, size
+        self.shape = size + 1, size + (-size % ROW_MULTIPLE if size > SHORTEST_PADDED else 0)
 
     def factor(self, products: Node, shift: Node) -> Node:
         """Return the transpose of the inverse with its rows and columns exchanged, and below it the pivots' places."""
-        size, places = len(self.colours), constant(self.colours.astype(float))
-        matrix = Variable.holding(self._transposed(products, shift))
-        pivots = Variable.local((size,))
-        is_free = Variable.holding(full((size,), True))
+        size, width = len(self.colours), self.shape[1]
+        places = constant(np.arange(float(width)))
+        padded = concatenate([transpose(self._transposed(products, shift), (1, 0)), full((width - size, size), 0.0)])
+        matrix = Variable.holding(transpose(padded, (1, 0)))
+        pivots = Variable.holding(full((width,), 0.0))
+        is_free = Variable.holding(places < size)
         with repeat(size) as k:
             row = matrix.at(k)
             magnitudes = where(is_free.get(), abs(row), -1.0)
             pivot = first_true(magnitudes == reduce("max", magnitudes))
             is_pivot, index = places == pivot, cast(pivot, "i")
             scaled = Variable.holding(where(is_pivot, 1.0, row) * (1 / take(row, index))).get()
-            column = Variable.holding(take(ravel(matrix.get()), constant(size * self.colours) + index)).get()
+            column = Variable.holding(take(ravel(matrix.get()), constant(width * self.colours) + index)).get()
             matrix.set(fma(-column[:, None], scaled, where(is_pivot, 0.0, matrix.get())))
             matrix.put(k, scaled)
             pivots.put(k, pivot)
@@ -83,7 +89,7 @@ class DenseFactoring(Factoring):
         return where(places[:, None] == places, shift, 0.0) - products
 
     def solve(self, factors: Node, side: Node) -> Node:
-        pivots = cast(factors[-1], "i")
+        pivots = cast(factors[-1, : side.size], "i")
         return take(dot_along(factors[:-1], take(side, pivots)[:, None], 0), pivots)
 
     def diagonal_of(self, products: Node) -> Node:
