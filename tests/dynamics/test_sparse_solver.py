@@ -14,6 +14,7 @@ from scipy.linalg import expm
 
 import wireloom as wl
 from wireloom.backends.cpu.function import compiled
+from wireloom.dynamics.linalg.factoring import DenseFactoring
 from wireloom.dynamics.linalg.sparse_lu import plan_sparse
 from wireloom.dynamics.linalg.sparsity import jacobian_pattern
 from wireloom.ir.node import constant, evaluate, symbol
@@ -63,14 +64,8 @@ def test_the_pattern_of_a_composition_misses_nothing(functions):
     assert (by_structure(composed) >= by_differences(composed)).all()
 
 
-@settings(derandomize=True, deadline=None, max_examples=8)
-@given(st.integers(0, 1000), st.sampled_from([0, 0.02, 0.1]), st.booleans())
-def test_sparse_factors_solve_as_numpy_does(seed, density, has_hub):
-    size, rng = 50, np.random.default_rng(seed)
-    matrix, side, x = rng.normal(size=(size, size)), rng.normal(size=size), symbol((size,))
-    kept = rng.random((size, size)) < density
-    kept[7] = kept[:, 9] = has_hub
-    matrix *= kept
+def assert_solves_as_numpy_does(matrix, side):
+    size, x = len(side), symbol(side.shape)
     factoring = plan_sparse(matrix @ x, x, 1e9)
     seeds = factoring.colours == np.arange(factoring.colours.max() + 1)[:, None]
     products = np.vstack([seeds @ matrix.T, matrix[factoring.full_rows]])
@@ -78,6 +73,22 @@ def test_sparse_factors_solve_as_numpy_does(seed, density, has_hub):
         products, side
     )
     assert_allclose(solution, np.linalg.solve(12 * np.eye(size) - matrix, side), atol=1e-13)
+
+
+@settings(derandomize=True, deadline=None, max_examples=8)
+@given(st.integers(0, 1000), st.sampled_from([0, 0.02, 0.1]), st.booleans())
+def test_sparse_factors_solve_as_numpy_does(seed, density, has_hub):
+    size, rng = 50, np.random.default_rng(seed)
+    kept = rng.random((size, size)) < density
+    kept[7] = kept[:, 9] = has_hub
+    assert_solves_as_numpy_does(rng.normal(size=(size, size)) * kept, rng.normal(size=size))
+
+
+def test_a_dense_inverse_with_padded_rows_solves_as_numpy_does():
+    size, rng = 35, np.random.default_rng(0)
+    factoring, matrix, side = DenseFactoring(size), rng.normal(size=(size, size)), rng.normal(size=size)
+    solve = compiled(lambda products, side: factoring.solve(factoring.factor(products, constant(0.1)), side))
+    assert_allclose(solve(matrix.T, side), np.linalg.solve(0.1 * np.eye(size) - matrix, side), atol=1e-11)
 
 
 def rod(x):
@@ -99,6 +110,14 @@ def strings(x):
     """Damped waves. Half of the Jacobian's diagonal is 0."""
     position, velocity = x[:72], x[72:]
     return np.concatenate([velocity, rod(position) + 5 * rod(velocity)])
+
+
+@pytest.mark.parametrize(("reach", "has_hub"), [(1, False), (2, False), (1, True)])
+def test_a_long_band_solves_as_numpy_does(reach, has_hub):
+    size, rng = 171, np.random.default_rng(reach)
+    kept = abs(np.subtract.outer(range(size), range(size))) <= reach
+    kept[:, 0] |= has_hub
+    assert_solves_as_numpy_does(rng.normal(size=(size, size)) * kept, rng.normal(size=size))
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,15 @@ def test_the_envelope_keeps_its_resolution_in_a_run_that_stops_early():
     assert_allclose([low.min(), high.max()], [-1, 1], atol=1e-3)
 
 
+def test_the_envelope_has_the_peaks_of_a_stiff_run_whose_steps_are_backward_differences():
+    d = oscillator(300.0)
+    for k in range(6):
+        d.add(f"lag{k}", Integrator(initial=1.0), inputs=[f"1e9*(x - lag{k})"])
+    t, low, _ = d.run(t_end=1, solver="stiff", record=["lag0"], record_at=[1]).envelope("lag0")
+    periods = np.flatnonzero(np.diff(t * 300 // (2 * np.pi)))
+    assert_allclose(np.minimum.reduceat(low, periods)[1:-1], -1, atol=3e-3)
+
+
 def test_the_ripple_inside_the_steps_of_a_converter_is_seen():
     d = wl.Diagram()
     d.add("gate", Pulse(width=5e-6, cycle=1e-5))

@@ -46,9 +46,10 @@ class Named(Mapping[str, Value]):
 
     def __getitem__(self, name: str) -> Value:
         key = self.key_of(name)
-        if key not in self._cache:
-            self._cache[key] = self._fetch(key)
-        return self._cache[key]
+        value = self._cache.get(key)
+        if value is None:
+            value = self._cache[key] = self._fetch(key)
+        return value
 
     def mapped(self, change: Callable[[Value], NewValue]) -> "Named[NewValue]":
         """Return a mapping with the same names, whose values are `change(value)`."""

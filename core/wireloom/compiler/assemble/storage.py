@@ -27,6 +27,8 @@ class Location:
 
     def extract(self, elements: np.ndarray) -> np.ndarray:
         """Return the array from a variable's elements, which lie along the last axis."""
+        if not self.shape:
+            return elements[..., self.span.start]
         return elements[..., self.span].reshape(elements.shape[:-1] + self.shape)
 
 

@@ -20,6 +20,7 @@ from wireloom.dynamics.linalg.substitution import (
     substitute,
     substitute_unrolled,
     turns_of,
+    with_chains,
 )
 from wireloom.ir.node import Node, constant, symbol, walk
 from wireloom.ir.primitives.elementwise import fma, where
@@ -77,13 +78,14 @@ class SparseFactoring(Factoring):
         self.order, self.starts, self.places, work = elimination
         self.pivots = np.repeat(np.arange(size), np.diff(self.starts))
         self.by_place = np.argsort(self.places, kind="stable")
-        self.turns = self._plan_turns()
+        is_unrolled = 2 * len(self.places) <= MOST_UNROLLED
+        self.turns = self._plan_turns() if is_unrolled else with_chains(self._plan_turns())
         count, width = self.turns.numbers.shape
         self.shape = count + math.ceil(size / width), width
         # These operations are scalar and indirect, so each counts as several.
         self.work, self.solving_work = 4 * work + 40 * len(self.places) + 32 * size, 4 * count * (TURN_COST + width)
         self._unrolled = None
-        if 2 * len(self.places) <= MOST_UNROLLED:
+        if is_unrolled:
             side, factors = symbol((size,)), symbol(self.shape)
             self._unrolled = Subroutine([substitute_unrolled(side, self.turns, factors)], [side, factors])
             self.solving_work = 4 * len(self.places) + 4 * size
@@ -129,7 +131,7 @@ class SparseFactoring(Factoring):
 
     def solve(self, factors: Node, side: Node) -> Node:
         inverse_pivots = ravel(factors)[self.turns.numbers.size :][: side.size]
-        y = self._unrolled(side, factors)[0] if self._unrolled else substitute(side, self.turns.elements, factors)
+        y = self._unrolled(side, factors)[0] if self._unrolled else substitute(side, self.turns, factors)
         return y * inverse_pivots
 
     def _eliminate(self, diagonal: Variable, pairs: Variable) -> None:

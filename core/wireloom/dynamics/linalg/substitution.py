@@ -12,12 +12,16 @@ from wireloom.dynamics.solvers.vector_math import paired_sum
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import fma
 from wireloom.ir.primitives.movement import stack, take
-from wireloom.ir.program import Variable, repeat
+from wireloom.ir.program import Variable, assign, repeat
 
 WIDTHS = 1, 2, 4, 8
 """How many elements a turn may take."""
 TURN_COST = 1.5
 """What a turn costs beside its elements, in units of an element."""
+LAGS = 1, 2
+"""How many turns apart the links of a chain may be. A band is eliminated from both its ends in turn."""
+LEAST_CHAINED = 0.75
+"""If a smaller share of the turns are links of a chain, the processor finds enough others to overlap."""
 
 
 class Triangle(NamedTuple):
@@ -36,6 +40,8 @@ class Turns(NamedTuple):
 
     elements: np.ndarray
     numbers: np.ndarray
+    lag: int = 0
+    """If not 0, each turn has one more factor, for the result of so many turns before."""
 
 
 def best_width(triangles: list[Triangle]) -> int:
@@ -62,6 +68,24 @@ def turns_of(triangle: Triangle, width: int) -> Turns:
     return Turns(elements[order], factors[order])
 
 
+def with_chains(turns: Turns) -> Turns:
+    """If most turns need the result of one just before, as along a band, let them take it from a register."""
+    elements, width = turns.elements.copy(), turns.numbers.shape[1]
+
+    # How many turns ago each turn's last source was last written, or 0 if that was longer ago.
+    ages = np.zeros(len(elements), int)
+    for lag in reversed(LAGS):
+        ages[lag:][elements[lag:, -1] == elements[:-lag, 0]] = lag
+    lag = max(LAGS, key=lambda lag: np.count_nonzero(ages == lag))
+    chained = ages == lag
+    if chained.mean() < LEAST_CHAINED:
+        return turns
+    numbers = np.column_stack([turns.numbers, np.where(chained, turns.numbers[:, -1], -1)])
+    numbers[chained, width - 1] = -1
+    elements[chained, -1] = elements[chained, 0]
+    return Turns(elements, numbers, lag)
+
+
 def substitute_unrolled(side: Node, turns: Turns, factors: Node) -> Node:
     """Do as `substitute` does with code for each entry, so that no element waits for memory."""
     y = list(side)
@@ -71,13 +95,17 @@ def substitute_unrolled(side: Node, turns: Turns, factors: Node) -> Node:
     return stack(y)
 
 
-def substitute(side: Node, elements: np.ndarray, factors: Node) -> Node:
+def substitute(side: Node, turns: Turns, factors: Node) -> Node:
     """Take the turns on a right side. `factors` has a row for each, with the signs reversed."""
     y = Variable.holding(side)
-    with repeat(len(elements)) as turn:
-        target, *sources = take(constant(elements), turn)
-        pairs = [(factor, y.at(source)) for factor, source in zip(take(factors, turn), sources, strict=True)]
+    recent = [Variable.holding(0.0) for _ in range(turns.lag)]
+    with repeat(len(turns.elements)) as turn:
+        target, *sources = take(constant(turns.elements), turn)
+        results = [result.get() for result in recent]
+        pairs = list(zip(take(factors, turn), [*map(y.at, sources), *results[:1]], strict=True))
         # The last source is ready last, so it gets the shortest way.
         earlier = paired_sum([y.at(target), *(factor * known for factor, known in pairs[:-1])])
-        y.put(target, fma(*pairs[-1], earlier))
+        results.append(fma(*pairs[-1], earlier))
+        y.put(target, results[-1])
+        assign(dict(zip(recent, results[1:], strict=True)))
     return y.get()

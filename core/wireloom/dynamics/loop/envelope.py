@@ -19,7 +19,7 @@ LOOKS_INSIDE = 4
 """A step that is looked into is cut into so many parts. Rows that are as close together make that needless."""
 STEPS_LOOKED_INTO = 2
 """Of each bucket. The others are seen at their ends, but those of a switched circuit would all miss its ripple."""
-MULTISTEP_LOOKS = 128
+MULTISTEP_LOOKS = 64
 """A multistep formula's steps are a third as long, so their ends will do, unless they are fewer than this in a run."""
 SOURCE_LOOKS = 2048
 """Signals that read the time are seen at least so often in a run, since no step has to resolve them."""

@@ -121,10 +121,12 @@ class MultistepScheme(ImplicitScheme):
         return where(self._is_multistep.get(), STEP_RATIO * h, h)
 
     def trial(self, step: Interval, x: Node, slope: Node) -> Trial:
+        return self.held_trial(step, x, slope, HeldTrial(self._problem))
+
+    def held_trial(self, step: Interval, x: Node, slope: Node, held: HeldTrial) -> Trial:
         h, formulas, matrix = step.length, self._formulas, self._matrix
         is_multistep = self._is_multistep.get() & (h < LARGEST_STRETCH * formulas.past.last_span())
         self._is_multistep.set(is_multistep)
-        held = HeldTrial(self._problem)
         guess = formulas.predict(h)
         shift = where(is_multistep, guess.shift, self._one_step.shift(h))
         t = where(is_multistep, step.end, step.start)

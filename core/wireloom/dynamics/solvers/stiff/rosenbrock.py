@@ -65,6 +65,13 @@ class ImplicitScheme(Scheme):
     work: float
     """Roughly how many operations it takes to go as far as a one-step method does in a step."""
 
+    def held_trial(self, step: Interval, x: Node, slope: Node, held: HeldTrial) -> Trial:
+        """Make a trial, and leave its values in some variables."""
+        trial = self.trial(step, x, slope)
+        held.keep(trial)
+        held.broken.set(trial.broken())
+        return trial
+
     def take_over(self, h: Node, patience: Node) -> None:
         """Called when explicit steps of length h end. A mode that they kept ringing gets `patience` steps to die."""
 

@@ -85,14 +85,12 @@ class SwitchingScheme(Scheme):
             keep_polynomial(explicit)
             self._weigh_explicit(step.length, is_limited(self.tolerances.usual(x, explicit.x)))
         with when(was_stiff):
-            implicit = self.implicit.trial(step, x, slope)
-            held.keep(implicit)
+            implicit = self.implicit.held_trial(step, x, slope, held)
             if not self.implicit.outlasts_branch:
                 keep_polynomial(implicit)
                 memory.set(implicit.memory())
             if implicit.is_multistep is not None:
                 is_multistep.set(implicit.is_multistep)
-            held.broken.set(implicit.broken())
             self._weigh_implicit(self.implicit.one_step_length(step.length))
 
         def polynomial() -> list[Node]:
