@@ -20,6 +20,7 @@ from wireloom.ir.primitives.elementwise import bits, cast, minimum, shift_right,
 from wireloom.ir.primitives.movement import CONCATENATE, VIEW, as_node, concatenate, full, reshape, take
 from wireloom.ir.primitives.reductions import reduce, work_of
 from wireloom.ir.program import READ, Variable, assign, loop, repeat
+from wireloom.ir.transforms.function_bounds import FUNCTION_RULES
 from wireloom.ir.transforms.selecting import Gather, choices_from, in_pieces, sliced
 
 BATCH = 32
@@ -29,12 +30,19 @@ LEAST_SAVING = 4
 WORD = 32
 """The truth values that are packed into one integer."""
 OVERHANG = 2.0**-10
-"""A guard that crosses within this share of a step after its end may yet fire together with one that crosses in it."""
+"""A guard that crosses within this share of a step after its end may yet fire together with one that crosses in it.
+
+It also makes up for the rounding in the bounds of elementary functions.
+"""
 
 
 def have_candidates(system: System, guards: Guards) -> bool:
     """Tell whether the guards are so many, and so independent of each other, that it pays to pick candidates."""
-    if guards.directions.size < LEAST_SAVING * BATCH or guards.signs or not can_be_bounded(system, guards):
+    if (
+        guards.directions.size < LEAST_SAVING * BATCH
+        or guards.signs
+        or not can_be_bounded(system, guards, FUNCTION_RULES)
+    ):
         return False
     (values,) = guards.values.values
     picks = choices_from(system.x, [values])
@@ -69,6 +77,10 @@ class Batch(NamedTuple):
     values: list[Node]
     """The candidates' elements of the arrays that were asked for."""
 
+    def value_at(self, unknowns: Sequence[Node], *known: Node) -> Node:
+        """Return the first of the `values`, with nodes in the place of the symbols that it reads."""
+        return rewrite(self.values, dict(zip(unknowns, known, strict=True)))[0]
+
 
 class Listing(NamedTuple):
     """The positions of the candidates, in rising order."""
@@ -93,7 +105,7 @@ class Candidates:
 
     def along_step(self, step: StepPolynomial, end: Node) -> Listing:
         """List the guards that may not keep clear of 0 in a step."""
-        nearest = nearest_along_step(self._system, self._clear_side.get(), step, end, OVERHANG)
+        nearest = nearest_along_step(self._system, self._clear_side.get(), step, end, OVERHANG, FUNCTION_RULES)
         return self.now(nearest, step.computed)
 
     @contextmanager
@@ -114,13 +126,22 @@ class Candidates:
             yield Batch(positions, minimum(listing.count - first.get(), BATCH), sides, values)
             first.set(first.get() + BATCH)
 
-    def keep(self, batch: Batch, needs_look: Node | bool = False) -> None:
-        """Write a batch's state back. With `needs_look`, its guards are candidates at the next look."""
+    def may_change(self, batch: Batch) -> Node:
+        """Tell whether a search can change a batch's state. It cannot if all have a side, and nothing left over."""
+        return reduce("any", take(self._clear_side.get(), batch.positions) == 0)
+
+    def keep(self, batch: Batch) -> None:
+        """Write a batch's state back."""
         state = batch.sides.state
         is_left_over = (state.level.get() != 0) | (state.bounces.get() != 0) | state.is_flat.get()
-        clear_side = where(is_left_over | state.just_fired.get() | needs_look, 0.0, state.side.get())
+        clear_side = where(is_left_over | state.just_fired.get(), 0.0, state.side.get())
         values = {whole: copy.get() for whole, copy in zip(self._state, state, strict=True)}
         scatter(batch, values | {self._clear_side: Variable.holding(clear_side).get()})
+
+    def hold_for_look(self, listing: Listing) -> None:
+        """Make some guards candidates at the next look, at which they may be about to cross."""
+        with repeat(listing.count) as place:
+            self._clear_side.put(listing.positions.at(place), 0.0)
 
 
 def scatter(batch: Batch, values: dict[Variable, Node]) -> None:

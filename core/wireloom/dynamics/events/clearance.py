@@ -9,17 +9,19 @@ from wireloom.dynamics.system import Guards, System
 from wireloom.ir.node import Node, constant, symbol
 from wireloom.ir.primitives.elementwise import where
 from wireloom.ir.primitives.reductions import reduce
-from wireloom.ir.transforms.bounds import Bounds, bounds_of, has_bounds
+from wireloom.ir.transforms.bounds import Bounds, Rules, bounds_of, has_bounds
 from wireloom.ir.transforms.selecting import choices_from
 
 MOST_GUARDS = 32
 """Of more guards, one is nearly always close to 0, so there is seldom a proof for all."""
 
 
-def can_be_bounded(system: System, guards: Guards) -> bool:
+def can_be_bounded(system: System, guards: Guards, more_rules: Rules | None = None) -> bool:
     """Tell whether the guards are made of arithmetic for which there are bounds."""
     reads_functions = not set(system.functions).isdisjoint(guards.values.symbols)
-    return not (system.calls_python or reads_functions) and has_bounds(guards.values.values[0], [system.time, system.x])
+    if system.calls_python or reads_functions:
+        return False
+    return has_bounds(guards.values.values[0], [system.time, system.x], more_rules)
 
 
 def can_be_cleared(system: System) -> bool:
@@ -28,14 +30,16 @@ def can_be_cleared(system: System) -> bool:
     return system.guards.directions.size <= MOST_GUARDS and can_be_bounded(system, system.guards)
 
 
-def nearest_along_step(system: System, side: Node, step: StepPolynomial, end: Node, overhang: float = 0.0) -> Node:
+def nearest_along_step(
+    system: System, side: Node, step: StepPolynomial, end: Node, overhang: float = 0.0, more_rules: Rules | None = None
+) -> Node:
     """Return a bound on how far each guard comes from its side towards 0, in a step and a share of it beyond."""
     assert system.guards
     time, x = symbol(), symbol(system.state.shape)
     (values,) = without_nudges(system.evaluate(system.guards.values, time, x).values)
     given = {time: Bounds(step.start, end + overhang * step.length if overhang else end), x: step.bounds(overhang)}
     given |= {pick: step.part(pick).bounds(overhang) for pick in choices_from(x, [values])}
-    low, high = bounds_of(values, given)
+    low, high = bounds_of(values, given, more_rules)
     return where(side > 0, low, high)
 
 

@@ -16,11 +16,11 @@ from wireloom.dynamics.failures import not_finite
 from wireloom.dynamics.solvers.stepping import Interpolant, Problem, StepAttempt, StepPolynomial
 from wireloom.dynamics.solvers.vector_math import larger
 from wireloom.dynamics.state_names import StateNames
-from wireloom.ir.node import Node, constant, rewrite, symbol, walk
+from wireloom.ir.node import Node, constant, symbol, walk
 from wireloom.ir.primitives.elementwise import where
 from wireloom.ir.primitives.movement import take
 from wireloom.ir.primitives.reductions import reduce
-from wireloom.ir.program import Variable, assign, body, repeat, when, write_all
+from wireloom.ir.program import Variable, assign, body, loop, when, write_all
 
 
 class Crossings:
@@ -85,23 +85,29 @@ class Crossings:
         """Search each batch up to the first crossing so far.
 
         A search changes the guards' state as it goes along the step. So if there are several batches, a second sweep
-        takes each only as far as the first crossing of all, and its changes are the ones kept.
+        takes those that may change only as far as the first crossing of all, and its changes are the ones kept.
         """
         listing = candidates.along_step(step, end)
         unknowns = symbol(), symbol()
         guards = guards_along_step(self._system, self.guards, lambda: step)(*unknowns)
         found = Variable.holding(False)
-        sweeps = where(listing.count > BATCH, 2, 1)
-        with repeat(sweeps) as sweep, candidates.batches(listing, [guards], unknowns, step.computed) as batch:
-
-            def guards_at(*times: Node) -> Node:
-                return rewrite(batch.values, dict(zip(unknowns, times, strict=True)))[0]
-
-            with self._search(guards_at, batch.sides).locating(step.start, end, first.get()) as time, when(sweep == 0):
-                assign({first: time, found: True})
-            with when(sweep == sweeps - 1):
-                candidates.keep(batch, needs_look=found.get())
+        sweeps, sweep = Variable.holding(1), Variable.holding(0)
+        with loop(lambda: sweep.get() < sweeps.get()):
+            is_first = sweep.get() == 0
+            with candidates.batches(listing, [guards], unknowns, step.computed) as batch:
+                may_change = candidates.may_change(batch)
+                search = self._search(partial(batch.value_at, unknowns), batch.sides)
+                with when(is_first | may_change), search.locating(step.start, end, first.get()) as time, when(is_first):
+                    assign({first: time, found: True})
+                is_final = ~is_first | (listing.count <= BATCH)
+                with when(may_change & is_final):
+                    candidates.keep(batch)
+                with when(may_change & ~is_final):
+                    sweeps.set(2)
+            sweep.set(sweep.get() + 1)
         self._found.set(found.get())
+        with when(found.get()):
+            candidates.hold_for_look(listing)
 
     def _past_time_event(self, start: Node, time: Node) -> Node:
         """Delay a crossing that is within rounding of a time event at the step's start, until it is not.

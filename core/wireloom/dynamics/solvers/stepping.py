@@ -195,8 +195,9 @@ class StepPolynomial:
         # The linear term is by far the largest, and goes only one way.
         half = 0.5 * higher[0] if higher else constant(0.0)
         margin = (1 + 32 * ROUNDING) * (1 + overhang) ** len(self.coefficients)
-        radius = sum(map(abs, higher[1:]), fma(ROUNDING, abs(first), abs(half))) * margin
-        return Bounds(first + half - radius, first + half + radius)
+        radius = sum(map(abs, higher[1:]), abs(half)) * margin
+        # The last sum needs no margin, since `at` rounds the same way. So a state at rest has exact bounds.
+        return Bounds(first + (half - radius), first + (half + radius))
 
     def at(self, t: Node) -> Node:
         """Return the states at a time in the step."""
