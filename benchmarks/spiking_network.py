@@ -16,7 +16,8 @@ from wireloom_spiking import spike_times
 sys.path.insert(0, str(Path(__file__).parents[1] / "plugins/wireloom-spiking/tests"))
 import exact_network
 
-TARGET = 2
+TARGETS = {0.1: 1, 0.01: 2, 0.002: 2}
+"""The ratio to reach at each of Brian2's steps. The first is its default."""
 network = exact_network.random_network(1000, t_end=500)
 reference = exact_network.exact_spikes(network)
 print(f"{len(reference[0])} spikes in {network['t_end']} ms, through {np.count_nonzero(network['weights'])} synapses")
@@ -38,8 +39,8 @@ for dt in 1, 0.25:
 
 if not exact_network.has_brian2():
     sys.exit("Brian2 is missing: set BRIAN2_PYTHON to a Python that has it.")
-for dt in 0.1, 0.01, 0.002:
+for dt, target in TARGETS.items():
     spikes, seconds = exact_network.brian2_spikes(network, "cython", dt)
     best = min((own for own, own_error in ours if own_error <= error(spikes)), default=np.inf)
     print(f"Brian2, dt = {dt} ms: {seconds:.3f} s, error {error(spikes):.1e} ms")
-    print(f"  ratio {seconds / best:.1f} (target {TARGET})")
+    print(f"  ratio {seconds / best:.1f} (target {target})")

@@ -51,7 +51,7 @@ class Balls(wl.Block):
 def balls():
     d = wl.Diagram(parameters={"heights": np.ones(COUNT), "scale": 1.0})
     d.add("balls", Balls(heights="heights*scale"))
-    return d.compile(t_end=2.6, dt=0.2)
+    return d.compile(t_end=2.6, dt=0.2, record_every=0.07)
 
 
 @settings(derandomize=True, deadline=None, max_examples=10)
@@ -67,6 +67,15 @@ def test_every_bounce_is_located_however_many_fall_together(balls, seed, distinc
         assert (np.diff(times) >= 0).all()
         assert_array_equal(np.bincount(elements, minlength=COUNT), np.sum(expected < 2.6, axis=1))
         assert_allclose(times[np.argsort(elements, kind="stable")], expected[expected < 2.6], rtol=1e-11)
+
+
+def test_rows_inside_steps_lie_on_the_arcs(balls):
+    heights = np.linspace(1, 2, COUNT)
+    result = balls.run(parameters={"heights": heights}, t_end=2)
+    t, landing = result.t[:, None], np.sqrt(heights)
+    assert_allclose(
+        result["balls"], np.where(t < landing, heights - t * t, (t - landing) * (2 * landing - t)), atol=1e-12
+    )
 
 
 def test_a_ball_comes_to_rest_while_others_go_on(balls):
