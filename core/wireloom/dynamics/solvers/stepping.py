@@ -31,6 +31,8 @@ _STAGE_WORK = 16
 """Beside a slope of so many operations for each state, the sums that a loop over stages wastes hardly count."""
 _SUBROUTINE_CODE = 150
 """Beside so many operations, entering a subroutine takes little time."""
+_MOST_COPIED = 16
+"""How many numbers for each state a subroutine may be passed. A matrix of weights takes as long to copy as to use."""
 
 
 def _work(node: Node) -> int:
@@ -103,6 +105,8 @@ class Problem:
         variables = {symbol: system.variables[symbol] for symbol in derivative.symbols if symbol in system.variables}
         inputs = {symbol: each.get() for symbol, each in variables.items() if each.storage in ("shared", "own")}
         parameters = [symbol for symbol in derivative.symbols if symbol not in inputs]
+        if sum(symbol.size for symbol in parameters) > _MOST_COPIED * self.size + _SUBROUTINE_CODE:
+            return None
         formulas = [*derivative.values, *([derivative.fails] if derivative.fails.size else [])]
         return Subroutine(rewrite(formulas, inputs), parameters), Part(parameters)
 
