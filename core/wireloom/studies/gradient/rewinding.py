@@ -15,8 +15,10 @@ from wireloom.run.driver import MOST_BUDGET_GROWTH, BetweenCalls, Chunk
 
 FIRST_TAPE_WORDS = 2**18
 """A replica's tape starts with room for so many numbers. A run that fits is not run twice."""
+TAPE_GROWTH = 16
+"""A run that does not fit goes on with a tape this much longer. A short run would only lose time mapping that."""
 CHUNK_TAPE_WORDS = 2**22
-"""The same for all replicas of a chunk together, on a back end whose window of rows has `USUAL_WINDOW` numbers."""
+"""The most for all replicas of a chunk together, on a back end whose window of rows has `USUAL_WINDOW` numbers."""
 USUAL_WINDOW = 2**18
 
 Snapshot = dict[Variable, np.ndarray]
@@ -40,7 +42,11 @@ class Rewinding:
         """The state at the start of each stretch. None stands for the zeros before the run."""
         self._row_words = 1 + sum(table.size for table in tape.tables)
         kernel = chunk.job.kernel
-        words = min(CHUNK_TAPE_WORDS * kernel.window_numbers // USUAL_WINDOW // chunk.count, FIRST_TAPE_WORDS)
+        chunk_words = CHUNK_TAPE_WORDS * kernel.window_numbers // USUAL_WINDOW
+        words = min(chunk_words // chunk.count, FIRST_TAPE_WORDS)
+        longer = min(chunk_words // max(chunk.count, kernel.replicas_in_a_row), TAPE_GROWTH * FIRST_TAPE_WORDS)
+        self._longer = longer // self._row_words
+        """The length of the tape for a run that does not fit the first."""
         self._pacing = kernel.pacing(chunk.count)
         self._rows_per_call: int = earlier._rows_per_call if earlier else self._pacing.first_budget
         if earlier:
@@ -61,19 +67,35 @@ class Rewinding:
     def run_forward(self) -> None:
         """Run to the end, which leaves the last stretch on the tape."""
         state_words = sum(variable.size for variable in self._state)
-        while (rows := self._run_stretch(len(self._snapshots) - 1)) >= self._length:
+        rows = self._run_stretch(0)
+        if rows >= self._length and self._longer > 2 * self._length:
+            self._extend(rows)
+            rows = self._fill_stretch(0)
+        while rows >= self._length:
             self._snapshots.append({variable: self._memory.read(variable) for variable in self._state})
             is_even = len(self._snapshots) % 2 == 1
             if is_even and len(self._snapshots) * state_words > self._length * self._row_words:
                 del self._snapshots[1::2]
                 self._lengthen(2 * self._length)
             self._between(self._chunk)
+            rows = self._run_stretch(len(self._snapshots) - 1)
         self._last_rows = rows
 
+    def _extend(self, rows: int) -> None:
+        """Move the first stretch, which has so many rows, to a longer tape, on which it can go on."""
+        noted = {table: self._memory.read_rows(table, rows) for table in (*self._tape.tables, self._tape.codes)}
+        self._lengthen(self._longer)
+        self._memory.new_table(self._tape.codes, self._length + self._tape.margin)
+        for table, values in noted.items():
+            self._memory.write_rows(table, values)
+
     def _run_stretch(self, number: int) -> int:
-        """Run to the end of a stretch, and return how many rows it has."""
+        """Run a stretch on an empty tape, and return how many rows it has."""
+        self._memory.new_table(self._tape.codes, self._length + self._tape.margin)
+        return self._fill_stretch(number)
+
+    def _fill_stretch(self, number: int) -> int:
         memory, tape = self._memory, self._tape
-        memory.new_table(tape.codes, self._length + tape.margin)
         memory.share(tape.first, number * self._length)
         memory.share(tape.limit, (number + 1) * self._length)
         self._chunk.run(self._between)
@@ -87,11 +109,13 @@ class Rewinding:
         self._undo(self._last_rows)
         self._snapshots.pop()
         while self._snapshots:
-            snapshot = self._snapshots.pop()
-            for variable in (variable for variable in self._state if variable.size):
-                zeros = np.zeros((self._chunk.count, variable.size))
-                memory.write(variable, zeros if snapshot is None else snapshot[variable])
+            self._restore(self._snapshots.pop())
             self._undo(self._run_stretch(len(self._snapshots)))
+
+    def _restore(self, snapshot: Snapshot | None) -> None:
+        for variable in (variable for variable in self._state if variable.size):
+            zeros = np.zeros((self._chunk.count, variable.size))
+            self._memory.write(variable, zeros if snapshot is None else snapshot[variable])
 
     def _undo(self, rows: int) -> None:
         """Go back over the rows of the tape, in calls that are short enough for Ctrl-C."""
