@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 
 from wireloom.backends.cpu.function import compiled
 from wireloom.backends.llvm import jit
+from wireloom.backends.lowering import Branch, Compute, all_statements, lower
 from wireloom.ir.node import constant, evaluate, identity, symbol
 from wireloom.ir.primitives import movement
+from wireloom.ir.primitives.elementwise import SQRT, rarely
 from wireloom.ir.primitives.reductions import dot_along, reduce
-from wireloom.ir.program import Variable, assign, loop, repeat, when
+from wireloom.ir.program import Variable, assign, body, loop, repeat, when
 
 
 def in_lanes_and_alone(function, *batches):
@@ -201,3 +203,17 @@ def test_a_variable_may_be_given_a_concatenation_of_its_own_parts(size):
     for _ in range(3):
         a, b = np.hstack([a[:, 17:] + 1, a[:, :17]]), b + a
     np.testing.assert_array_equal(in_lanes_and_alone(function, x), np.column_stack([a, b, (a > 4.5).any(1)]))
+
+
+def test_equal_rare_choices_share_a_branch_and_what_both_paths_need_is_computed_once():
+    def function(x):
+        first, second = (rarely(x > 5, np.sqrt(x), x) for _ in range(2))
+        return first * second + np.sqrt(x)
+
+    x = np.array([1.0, 4.0, 9.0, 16.0])
+    np.testing.assert_array_equal(in_lanes_and_alone(function, x), [2, 18, 12, 20])
+    with body() as statements:
+        Variable().set(function(Variable(storage="own").get()))
+    lowered = list(all_statements(lower(statements)))
+    assert sum(isinstance(each, Branch) for each in lowered) == 1
+    assert sum(isinstance(each, Compute) and each.node.op is SQRT for each in lowered) == 1

@@ -12,6 +12,7 @@ from wireloom.ir.node import CONSTANT, SYMBOL, Node, Primitive, identity, walk
 from wireloom.ir.primitives.elementwise import FMA, NOT_EQUAL, RARELY, SUBTRACT, where
 from wireloom.ir.primitives.movement import CONCATENATE, VIEW, broadcast_to, move_axis
 from wireloom.ir.primitives.reductions import reduce
+from wireloom.ir.transforms.interning import Interner
 from wireloom.ir.transforms.selecting import operands_of
 
 SMALL = 16
@@ -154,6 +155,7 @@ class _Lowering:
         self.outside_loops: _LoweredBody | None = None
         """While a loop is lowered, the body that holds the outermost loop."""
         self.constants: dict[Hashable, Node] = {}
+        self._intern = Interner()
 
     def lower_into(self, body: _LoweredBody, statements: list[p.Statement]) -> None:
         for statement in statements:
@@ -252,16 +254,28 @@ class _Lowering:
     def _place_choices(self, roots: list[Node], choices: set[Node], body: _LoweredBody) -> None:
         """Make a branch of each outermost `rarely` below the roots, so that what only its slow side needs is inside."""
         outside = walk(roots, choices.union(body.copies))
-        for choice in dict.fromkeys([*roots, *(arg for node in outside for arg in node.args)]):
-            if choice in choices and choice not in body.copies:
-                condition, slow, usual = choice.args
-                with p.body() as statements:
-                    result = p.Variable.holding(broadcast_to(usual, choice.shape))
-                    with p.when(reduce("any", condition), rare=True):
-                        result.set(where(condition, slow, usual))
-                    value = result.get()
-                self.lower_into(body, statements)
-                body.copies[choice] = self._place(value, body)
+        reached = dict.fromkeys([*roots, *(arg for node in outside for arg in node.args)])
+        outermost = [node for node in reached if node in choices]
+        needed_anyway = set(map(self._intern, [*outside, *outermost]))
+        for choice in (choice for choice in outermost if choice not in body.copies):
+            # Equal choices share one branch. With a variable each, nothing that is computed from them would be shared.
+            key = RARELY, id(self._intern(choice))
+            if key not in body.by_operation:
+                # What the branch computes is not seen after it, and would be computed again.
+                slow_side = walk([choice.args[1]], body.copies)
+                self._place_all([node for node in slow_side if self._intern(node) in needed_anyway], body)
+                body.by_operation[key] = self._branch_for(choice, body)
+            body.copies[choice] = body.by_operation[key]
+
+    def _branch_for(self, choice: Node, body: _LoweredBody) -> Node:
+        condition, slow, usual = choice.args
+        with p.body() as statements:
+            result = p.Variable.holding(broadcast_to(usual, choice.shape))
+            with p.when(reduce("any", condition), rare=True):
+                result.set(where(condition, slow, usual))
+            value = result.get()
+        self.lower_into(body, statements)
+        return self._place(value, body)
 
     def _copy(self, node: Node, args: list[Node], body: _LoweredBody) -> Node:
         """Return the copy of a node whose arguments have copies: an equal one that is visible, or else a new one."""

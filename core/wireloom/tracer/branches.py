@@ -1,14 +1,14 @@
 """One path through a function's branches: the conditions that the function tests, and the answers that it is given."""
 
-import operator
 import threading
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, NoReturn
 
 from wireloom.ir.checks import Check, collecting_checks
-from wireloom.ir.node import CONSTANT, SYMBOL, Node, identity, rewrite, walk
+from wireloom.ir.node import CONSTANT, SYMBOL, Node, rewrite, walk
 from wireloom.ir.primitives.elementwise import XOR, cast, is_number
+from wireloom.ir.transforms.interning import Interner
 from wireloom.tracer.untraceable import HiddenState, Untraceable, untraceable_here
 
 MOST_PATHS = 64
@@ -17,34 +17,6 @@ _TOO_MANY_PATHS = (
     f"Its branches make more than {MOST_PATHS} paths. Choose with np.where, np.clip or np.select, which make none, "
     "and give a loop a fixed number of rounds."
 )
-
-
-class Interner:
-    """Hash-conses nodes: maps all nodes of the same structure to one canonical node.
-
-    Results from separate runs of a function can then be compared with `is`.
-    """
-
-    def __init__(self) -> None:
-        self._canonical: dict[Node, Node] = {}
-        self._by_structure: dict[Hashable, Node] = {}
-
-    def __call__(self, root: Node) -> Node:
-        for node in walk([root], self._canonical):
-            args = tuple(map(self._canonical.__getitem__, node.args))
-            if node.op is CONSTANT:
-                detail = identity(node)
-            elif node.op.build is None:
-                detail = id(node)
-            else:
-                detail = node.attr if type(node.attr).__hash__ else id(node.attr)
-            structure = (node.op, tuple(map(id, args)), detail, node.shape, node.kind)
-            if structure not in self._by_structure:
-                same = node.op.build is None or all(map(operator.is_, args, node.args))
-                canonical = node if same else Node(node.op, args, node.attr, node.shape, node.kind)
-                self._by_structure[structure] = self._canonical[canonical] = canonical
-            self._canonical[node] = self._by_structure[structure]
-        return self._canonical[root]
 
 
 class Assumptions:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from wireloom.ir.checks import Check
 from wireloom.ir.node import CONSTANT, Node, constant
 from wireloom.ir.program import when
-from wireloom.tracer.branches import MOST_PATHS, BranchPath, Decision, Interner
+from wireloom.ir.transforms.interning import Interner
+from wireloom.tracer.branches import MOST_PATHS, BranchPath, Decision
 from wireloom.tracer.tracing import classified
 from wireloom.tracer.untraceable import HiddenState
 

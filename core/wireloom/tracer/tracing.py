@@ -14,8 +14,9 @@ from wireloom.errors import WireloomError
 from wireloom.ir.checks import Check
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import is_number, where
+from wireloom.ir.transforms.interning import Interner
 from wireloom.ir.trees import Tree
-from wireloom.tracer.branches import MOST_PATHS, Assumptions, BranchPath, Decision, Interner
+from wireloom.tracer.branches import MOST_PATHS, Assumptions, BranchPath, Decision
 from wireloom.tracer.hidden_state import AroundPath, SideEffects, effects_undone
 from wireloom.tracer.proxies import ArrayConstants, Proxies
 from wireloom.tracer.traced_arrays import PLACEHOLDER, Traced, node_of, unwrap, wrap
