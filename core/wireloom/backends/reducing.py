@@ -16,7 +16,8 @@ import numpy as np
 from wireloom.backends.interface import Backend, Memory, Program
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import minimum, shift_right
-from wireloom.ir.primitives.movement import reshape, take
+from wireloom.ir.primitives.movement import full, reshape, take
+from wireloom.ir.primitives.reductions import reduce
 from wireloom.ir.program import Variable, body, loop, repeat, when
 
 Integer = TypeVar("Integer", int, Node)
@@ -69,6 +70,7 @@ class _Task(NamedTuple):
     """One block, or one piece, in one row."""
 
     number: Node
+    """Its place among the blocks, or the pieces. Those that are merged are neighbours."""
     row: Node
     first: Node
     end: Node
@@ -110,13 +112,15 @@ class Reducer:
         counter = Variable.holding(self._worker.get())
         with loop(lambda: counter.get() < rows * sizes.groups * sizes.pieces * per_piece):
             number = counter.get()
-            rest, block = _divided(number, per_piece)
-            rest, row = _divided(rest, rows)
+            # A replica's rows lie one after another, so in this order the processor sees what to fetch ahead.
+            rest, row = _divided(number, rows)
+            rest, block = _divided(rest, per_piece)
             piece, group = _divided(rest, sizes.groups)
             start = group * sizes.group + piece * sizes.piece
             end = minimum(start + sizes.piece, (group + 1) * sizes.group)
             total = rest * sizes.all_rows + self._first_row.get() + row
-            yield _Task(number, row, start + block * self._reduction.block, end, total)
+            partial = (rest * rows + row) * per_piece + block
+            yield _Task(partial, row, start + block * self._reduction.block, end, total)
             counter.set(number + sizes.workers)
 
     def _summarize_block(self, task: _Task) -> None:
@@ -133,12 +137,20 @@ class Reducer:
                     word = pack * sizes.pack_words + in_pack + (replica - (pack << sizes.lane_bits))
                     gathered.put(column * runs + place, self._source.at(shift_right(word, run.bit_length() - 1)))
             values = reshape(gathered.get(), (width, reduction.block))
-            exists = constant(np.arange(reduction.block)) < task.end - task.first
-            summary = reduction.summarize(values, exists & (values[0] == values[0]))
-            if self._has_merges:
-                self._partials.put(task.number, summary)
-            else:
-                self._totals.put(task.total, summary)
+            # A sum tells quickly that no value is NaN. Nearly all blocks are whole, and then need no masks.
+            total = reduce("sum", values[0])
+            all_count = (task.end - task.first >= reduction.block) & (total == total)
+            with when(all_count):
+                self._keep(task, reduction.summarize(values, full((reduction.block,), True)))
+            with when(~all_count):
+                exists = constant(np.arange(reduction.block)) < task.end - task.first
+                self._keep(task, reduction.summarize(values, exists & (values[0] == values[0])))
+
+    def _keep(self, task: _Task, summary: Node) -> None:
+        if self._has_merges:
+            self._partials.put(task.number, summary)
+        else:
+            self._totals.put(task.total, summary)
 
     def _merge_blocks(self, task: _Task) -> None:
         partials, block = self._partials, self._reduction.block
