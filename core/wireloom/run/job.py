@@ -123,6 +123,7 @@ class Job:
         self.rows = timetable.rows
         self.row_spacing = timetable.row_spacing
         self.periods = timetable.periods
+        self.shortest_period = timetable.shortest_period
         self.draws = self.kernel.uses(build.assembly.replica) or bool(build.signals.callbacks)
         """Whether the program needs the replicas' numbers."""
 

@@ -36,7 +36,8 @@ class Timetable:
         self.row_spacing = math.inf
         if isinstance(self.rows, Every) and self.loop.rows.table.size:
             self.row_spacing = float(self.rows.interval)
-        self.shortest_interval = min([*map(float, self.periods), self.row_spacing])
+        self.shortest_period = min(map(float, self.periods), default=math.inf)
+        self.shortest_interval = min(self.shortest_period, self.row_spacing)
         self.recorded_size = sum(math.prod(place.shape) for place in build.assembly.recorded.values())
         """How many elements of a row an ensemble keeps for each replica."""
         self.shared_values = self._shared_values(build, settings)

@@ -53,7 +53,6 @@ class CpuKernel(Kernel):
         self.chunk_multiple = self.replicas_in_a_row = lanes
         self.window_numbers = WINDOW_NUMBERS
         self.largest_chunk = min(max(CHUNK_WORDS // pack_words * lanes, 1), LARGEST_CHUNK)
-        self._status = program.status
         self._constants = [_aligned(array.ravel()) for array in layout.constants]
         self._constant_addresses = np.array(list(map(address_of, self._constants)), np.int64)
         self._constants_at = address_of(self._constant_addresses)
@@ -69,13 +68,14 @@ class CpuKernel(Kernel):
     def memory(self, replicas: int = 1) -> CpuMemory:
         can_unload = self._mapped_row_bytes and hasattr(mmap, "MADV_DONTNEED")
         call = self._call_and_unload if can_unload else self._code.call
-        return CpuMemory(self.layout, replicas, self._status, call, self._constants_at, keep_alive=self)
+        return CpuMemory(self.layout, replicas, call, self._constants_at, keep_alive=self)
 
-    def _call_and_unload(self, header: ctypes.c_void_p) -> None:
+    def _call_and_unload(self, header: ctypes.c_void_p) -> int:
         """Give back the pages of mapped files after each call, so that a file larger than memory streams through."""
-        self._code.call(header)
+        status = self._code.call(header)
         for file in self._mapped_files:
             file.madvise(mmap.MADV_DONTNEED)
+        return status
 
     def pacing(self, replicas: int) -> Pacing:
         lanes = self.layout.lanes

@@ -39,8 +39,7 @@ class CpuMemory(Memory):
         self,
         layout: MemoryLayout,
         replicas: int,
-        status: Variable | None,
-        call: Callable[[ctypes.c_void_p], None],
+        call: Callable[[ctypes.c_void_p], int],
         constants_at: int,
         keep_alive: object,
     ) -> None:
@@ -59,6 +58,7 @@ class CpuMemory(Memory):
         header_at = exchange_at + layout.exchange_words
         words, address = aligned_words(header_at + len(HEADER) + 2 * len(layout.tables))
         self._state_at = state_at
+        self._pack_words = words[state_at:scratch_at].reshape(self._packs, layout.state_words)
         self._floats = words
         self._integers = words.view(np.int64)
         self.exchange = words[exchange_at:header_at]
@@ -72,16 +72,11 @@ class CpuMemory(Memory):
             address + _WORD_BYTES * exchange_at,
         )
         self._header_address = ctypes.c_void_p(address + _WORD_BYTES * header_at)
-        self._statuses = np.zeros(1, np.int64) if status is None else self._view(status)
         if layout.home:
             self._view(layout.home)[:, 0] = np.arange(self._packs * self._lanes).reshape(self._packs, self._lanes)
-        self._only_status = self._statuses.reshape(1).data if self._statuses.size == 1 else None
 
     def run(self) -> int:
-        self._call(self._header_address)
-        if self._only_status is not None:
-            return self._only_status[0]
-        return int(np.bitwise_or.reduce(self._statuses, axis=None))
+        return self._call(self._header_address)
 
     def call_back(self, function: Callable[[int], None]) -> None:
         self._callback = _CALLBACK(function)
@@ -99,12 +94,11 @@ class CpuMemory(Memory):
 
     def _view(self, variable: Variable) -> np.ndarray:
         """Return a variable as (pack, element, lane), with one lane if all agree. An unused one gets loose zeros."""
-        words = self._floats if variable.kind == "f" else self._integers
+        words = self._pack_words if variable.kind == "f" else self._pack_words.view(np.int64)
         slot = self._layout.slots.get(variable)
         if slot is None:
             return np.zeros((self._packs, variable.size, self._lanes), words.dtype)
-        packs = words[self._state_at : self._state_at + self._packs * self._layout.state_words]
-        own = packs.reshape(self._packs, -1)[:, slot.start : slot.start + variable.size * slot.lanes]
+        own = words[:, slot.start : slot.start + variable.size * slot.lanes]
         return own.reshape(self._packs, variable.size, slot.lanes)
 
     def elements(self, variable: Variable) -> np.ndarray:

@@ -1,8 +1,8 @@
-"""A kernel for this processor: one function, `kernel`, that takes the address of a header and runs all packs."""
+"""A kernel for this processor: a function that takes the address of a header, runs all packs and returns a status."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 from wireloom.backends.builder import Entry, Pointer, Value
 from wireloom.backends.emitter import emit_program
@@ -11,6 +11,7 @@ from wireloom.backends.llvm.instructions import typed
 from wireloom.backends.llvm.refilling import Refilling, Turns
 from wireloom.backends.llvm.text import LITERALS, OUT_OF_LINE, LlvmBuilder, LlvmModule
 from wireloom.backends.memory_layout import MemoryLayout
+from wireloom.ir.program import Variable
 
 HEADER = ("packs", "shared", "state", "scratch", "constants", "exchange", "callback")
 """The first words of the header: the number of packs, then addresses. Each table's address and number of rows follow.
@@ -62,8 +63,28 @@ def _kernel_function(builder: LlvmBuilder, program: Program, layout: MemoryLayou
         refilling.write(all_packs, in_step)
     else:
         call("packs", _HeaderEntry.state, all_packs)
-    builder.lines.append("ret void")
-    return builder.text("void @kernel(ptr %header)")
+    flags = _all_flags(builder, layout, program.status, all_packs) if program.status else builder.literal(0)
+    builder.lines.append(f"ret {typed(flags)}")
+    return builder.text("i64 @kernel(ptr %header)")
+
+
+def _all_flags(builder: LlvmBuilder, layout: MemoryLayout, status: Variable, packs: Value) -> Value:
+    """Return the flags that are set in the status of any replica."""
+    start, lanes = layout.slots[status]
+    flags = builder.local("i", lanes)
+
+    def add_pack(number: Value) -> None:
+        pack = builder.offset(
+            _HeaderEntry.state, builder.apply("multiply", number, builder.literal(layout.state_words))
+        )
+        builder.set(
+            flags, builder.apply("or", builder.get(flags), builder.read(builder.offset(pack, start), "i", lanes))
+        )
+
+    builder.set(flags, builder.literal(0))
+    builder.count_up(packs, add_pack)
+    by_lane = builder.get(flags)
+    return reduce(partial(builder.apply, "or"), [builder.extract(by_lane, lane) for lane in range(lanes)])
 
 
 class _HeaderEntry(Entry):

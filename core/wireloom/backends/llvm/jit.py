@@ -77,7 +77,7 @@ class MachineCode:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(0))
         self._engine.add_object_file(code)
         self._engine.finalize_object()
-        self.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._engine.get_function_address("kernel"))
+        self.call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self._engine.get_function_address("kernel"))
 
 
 _compile = lru_cache(KEPT_PROGRAMS)(MachineCode)

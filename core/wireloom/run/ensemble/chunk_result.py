@@ -105,7 +105,8 @@ def run_chunk(job: Job, first: int, count: int, between: BetweenCalls | None = N
 def _note_endings(chunk: Chunk, result: ChunkResult) -> None:
     """Note which replicas failed or were stopped, and when, if any did."""
     settings, replica, memory = chunk.job.settings, chunk.loop.replica, chunk.memory
-    if not (memory.any(replica.failures.code) or memory.any(replica.stopped_by)):
+    may_stop = chunk.job.kernel.uses(replica.stopped_by)
+    if not (memory.any(replica.failures.code) or (may_stop and memory.any(replica.stopped_by))):
         return
     failed = memory.read(replica.failures.code) != 0
     stopped_by = np.where(failed, 0, memory.read(replica.stopped_by)).astype(np.int32)

@@ -37,7 +37,7 @@ def _worthwhile_chunks(job: Job, wanted: int) -> int:
     """Return into how many chunks to cut a run: those wanted, or fewer if it is known to be short."""
     if not job.periods or job.build.signals.callbacks or (job.build.solver and job.build.solver.adaptive):
         return wanted
-    steps = ((job.settings.t_end or 0) - job.settings.t_start) / float(min(job.periods))
+    steps = ((job.settings.t_end or 0) - job.settings.t_start) / job.shortest_period
     elements = job.loop.system.state.size + len(job.build.blocks)
     # A power of two keeps every thread busy to the end.
     return min(wanted, 1 << max(int((job.replicas or 1) * steps * elements / LEAST_WORK).bit_length() - 2, 2))
