@@ -46,7 +46,7 @@ def ruin():
 def test_replicas_in_step_have_the_bits_of_replicas_that_go_alone(case, monkeypatch):
     monkeypatch.setattr(jit, "register_width", lambda: 2)
     monkeypatch.setattr(backend, "FEWEST_REPLICAS_IN_STEP", 2)
-    monkeypatch.setattr(refilling, "TURN", 8)
+    monkeypatch.setattr(refilling, "TURN", 15)
     monkeypatch.setattr(refilling, "FEWEST_PACKS_IN_STEP", 2)
     monkeypatch.setattr(kernel, "WINDOW_NUMBERS", 500)
     model = case().compile(**SETTINGS)

@@ -14,7 +14,7 @@ import numpy as np
 from wireloom.dynamics.loop.controls import Stage
 from wireloom.dynamics.loop.meetings import Departures
 from wireloom.dynamics.loop.parts import LoopParts
-from wireloom.dynamics.solvers.vector_math import smaller
+from wireloom.dynamics.solvers.vector_math import larger
 from wireloom.dynamics.system import NOTHING, Part
 from wireloom.dynamics.timebase import Clock
 from wireloom.ir.node import Node
@@ -24,8 +24,8 @@ from wireloom.ir.primitives.reductions import reduce
 from wireloom.ir.program import Statement, Variable, assign, body, loop, when, write_all
 from wireloom.ir.transforms.renaming import renamed, written_in
 
-MOST_TURNS_ALONE = 15.0
-"""A replica that falls out of step in each turn tries again ever more seldom, but after so many turns at the latest."""
+BUDGET_OF_A_TICK = 2
+"""The full loop spends so much on a pass and its step. So it catches up with a turn in step in one turn of its own."""
 _ENDLESS_BUDGET = 2**62
 """The next meeting bounds the work of a turn."""
 
@@ -39,7 +39,7 @@ class TurnInStep(NamedTuple):
 
 
 def turn_in_step(full: LoopParts) -> TurnInStep:
-    """Write the turn for a time loop whose replicas may meet. The budget says how many ticks lie between meetings."""
+    """Write the turn for a time loop whose replicas may meet. The budget sets how far apart the meetings lie."""
     context = full.context
     system, meetings = context.system, context.meetings
     assert meetings
@@ -87,7 +87,7 @@ def _write_passes(plain: LoopParts, departures: Departures, stops: Part) -> None
         if context.crossings:
             departures.leave_if(context.replica.unsettled.get())
 
-    length = cast(context.controls.budget.get(), "f")
+    length = larger(np.floor(context.controls.budget.get() / BUDGET_OF_A_TICK), 1.0)
     context.meetings.next.set((np.floor(integration.ticks() / length) + 1) * length)
     context.budget_left.set(_ENDLESS_BUDGET)
     instant.arrive()
@@ -110,20 +110,13 @@ def _write_passes(plain: LoopParts, departures: Departures, stops: Part) -> None
 
 
 def _arrange_next_meeting(full: LoopParts, has_stayed: Node, planned: Node) -> None:
-    """Let a replica wait where the turn has ended, or if it has left, go on alone to that meeting or a later one."""
+    """Let a replica wait where the turn has ended, or if it has left, go on alone to the planned meeting."""
     meetings = full.context.meetings
     assert meetings
-    ticks, turns_alone = full.integration.ticks(), meetings.turns_alone.get()
-    later = planned + turns_alone * cast(full.context.controls.budget.get(), "f")
+    ticks = full.integration.ticks()
     # A turn ends early at the horizon, or when the table of rows is full.
     may_go_on = full.context.is_at(Stage.STEPPING) & (ticks >= planned) & full.recorder.has_room()
-    assign(
-        {
-            meetings.next: where(has_stayed, ticks, later),
-            meetings.is_waiting: has_stayed & may_go_on,
-            meetings.turns_alone: where(has_stayed, 0.0, smaller(2 * turns_alone + 1, MOST_TURNS_ALONE)),
-        }
-    )
+    assign({meetings.next: where(has_stayed, ticks, planned), meetings.is_waiting: has_stayed & may_go_on})
 
 
 def _time_variables(parts: LoopParts) -> list[Variable]:

@@ -37,8 +37,6 @@ class Meetings:
         """A back end that lets replicas keep in step sets this. Otherwise none waits."""
         self.next = names.hint("next")
         self.is_waiting = names.hint("is_waiting", kind="b")
-        self.turns_alone = names.hint("turns_alone")
-        """How many meetings the replica will pass by, when it next falls out of step."""
 
 
 class Departures:
