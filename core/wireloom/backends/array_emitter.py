@@ -139,7 +139,7 @@ class ArrayEmitter:
         if node in plan.fused:
             if node in plan.stored:
                 self.allocate(node)
-        elif node.op is VIEW and (plan.is_large(node) or plan.stays_in_memory(node.args[0])):
+        elif node.op is VIEW and (plan.is_large(node) or plan.is_large(node.args[0])):
             strides, offset = node.attr
             source = ArrayAddress(self.address(node.args[0]).buffer, strides, Index(offset))
             self.fetch(node, source, copy=node in plan.stored)

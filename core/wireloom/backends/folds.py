@@ -257,9 +257,6 @@ class FoldEmitter:
     def _absorb(self, total: Value, operands: Sequence[Value]) -> Value:
         """Return a total with one more element in it, or for a dot product, one more pair of elements."""
         is_first = total == self.neutral
-        if self.how in ("min", "max") and not is_first:
-            # The first operand gets a test for NaN, for which the next element should not have to wait.
-            return self._combine(operands[0], total)
         if self.how != "dot":
             # An extreme tests its first operand for NaN, which should not hold up the total.
             return operands[0] if is_first else self._combine(operands[0], total)
