@@ -123,6 +123,8 @@ def test_a_block_of_ones_own_takes_data_by_naming_its_fields():
     sim.set("total.prices", [10, 20, 30])
     sim.advance(2)
     assert sim["total.x"] == pytest.approx(63)
+    with pytest.raises(wl.DiagramError, match="formula"):
+        sim.set("total.prices", "t")
 
 
 @pytest.mark.parametrize("replicas", [None, 2])

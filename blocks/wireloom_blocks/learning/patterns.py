@@ -89,7 +89,8 @@ class Patterns(_Presenter):
             examples = read_examples(self.file, columns, target, self.one_hot and bool(target))
             return examples if target else with_targets(examples.x, self.targets, self.one_hot)
         assert self.data is not None
-        data = self.data.reshape(len(self.data), -1)
+        # A worker is sent the specialized block and its source. An array that is the same object in both goes once.
+        data = self.data if self.data.ndim == 2 else self.data.reshape(len(self.data), -1)
         if not columns and not target:
             return with_targets(data, self.targets, self.one_hot)
         positions = range(data.shape[1])

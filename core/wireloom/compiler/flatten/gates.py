@@ -51,7 +51,7 @@ class Gate(Block):
     def checked(self, u: Signal) -> Signal:
         """Return u, which must be one number."""
         if np.size(u) != 1:
-            raise DiagramError(f"Its formula has the shape {np.shape(u)}, but must be one number. Use max or min.")
+            raise DiagramError(f"Its input has the shape {np.shape(u)}, but must be one number. Use max or min.")
         check(unwrap(np.isnan(u)), ArithmeticError("Its formula is NaN"))
         return np.reshape(u, ())
 

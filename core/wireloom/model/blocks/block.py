@@ -238,6 +238,9 @@ class Block(metaclass=BlockType):
         Raise `ValueError` if they do not suit the block. `rng` is for this block, replica and time alone.
         """
         block = Block.replace(self, **fields)
+        for name in fields:
+            if isinstance(vars(self)[name], Formula) or isinstance(vars(block)[name], Formula):
+                raise ValueError(f"During a run, its {name!r} cannot change from a formula, or to one.")
         type(block).check(block)
         return NewData(block, {name: vars(block)[name] for name in fields})
 
