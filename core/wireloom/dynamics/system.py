@@ -261,8 +261,8 @@ class System:
     """The symbols by which `before_updates` reads whether each clock is due."""
     before_steps: Part = NOTHING
     """Stored when an instant is over, before the steps to the next."""
-    earlier: Sequence[Node] = ()
-    """The symbols by which `before_steps` reads the first delays' values just before now."""
+    earlier: Mapping[Node, Node] = field(default_factory=dict)
+    """By the symbols of some delays: the symbols that stand for their values just before now."""
     after_steps: Part = NOTHING
     """Stored after each attempt at a step."""
     before_call: Part = NOTHING

@@ -27,6 +27,11 @@ def time_tolerance(t: Time, t_start: float | Node) -> Time:
     return ROUNDING * (abs(t) + abs(t_start))
 
 
+def just_before(t: Node, t_start: Node) -> Node:
+    """Return a time that is barely an earlier instant than t."""
+    return t - 4 * ((t + time_tolerance(t, t_start)) - t)
+
+
 def clock_terms(start: Fraction, offset: Fraction, period: Fraction) -> ClockTerms:
     """Return the terms of a clock in a run that begins at `start`.
 

@@ -67,8 +67,11 @@ class SwitchFinder:
     reads_time: bool
     number: Numbering
 
-    def find(self, locates_all: bool) -> Found:
-        """Without `locates_all`, the switches are only `friction` and those that a block declares with a guard."""
+    def find(self, locates_all: bool, in_histories: bool) -> Found:
+        """Without `locates_all`, the switches are only `friction` and those that a block declares with a guard.
+
+        With `in_histories`, what enters a delay counts as a derivative does, since a pass must know how its jumps move.
+        """
         tasks = self.signals.tasks
         self._followers = [
             leaf for task in tasks.all if task.role in ("history", "track") for leaf in leaves(task.value)
@@ -77,7 +80,9 @@ class SwitchFinder:
         if not any(map(_is_not_smooth, order)):
             return Found([], [], set())
         self._order = _needed(order, [*self.slopes.values(), *self._followers])
-        self._in_slopes = set(_needed(order, self.slopes.values()))
+        histories = [leaf for task in tasks.with_role("history") if in_histories for leaf in leaves(task.value)]
+        self._roots = [*self.slopes.values(), *histories]
+        self._in_slopes = set(_needed(order, self._roots))
         self._changing = dependents(order, self._sources)
         self._moving = _moving(order, self._sources)
         candidates = self._candidates()
@@ -93,6 +98,9 @@ class SwitchFinder:
             elif node.op not in (*COMPARISONS, *STAIRS, *_SIGNS):
                 self._add_kinks(node)
         self._find_feedback(switches)
+        entering = set(walk(histories))
+        for switch in switches:
+            switch.enters_delay = not entering.isdisjoint(switch.uses)
         return Found(switches, list(self._kinks.values()), self._moving)
 
     @property
@@ -220,7 +228,7 @@ class SwitchFinder:
         for node in (node for node in self._order if node in self._in_slopes):
             for arg in traced_args(node):
                 users[arg].append(node)
-        return Continuity(users, set(self.slopes.values()), self.number)
+        return Continuity(users, set(self._roots), self.number)
 
     def _is_needed(self, switch: Switch) -> bool:
         """Tell whether a derivative jumps at a switch. If it only has a kink there, note that."""

@@ -49,6 +49,8 @@ class Switch:
     is_declared: bool = False
     """It is located with a fixed step too."""
     reads_states: bool = False
+    enters_delay: bool = False
+    """It makes a delay's input jump, under a pass. The jump must then lie exactly on its event."""
     may_slide: bool = False
     """It acts on the derivative of a state that it reads, and so may be drawn to its surface from both sides."""
 

@@ -88,11 +88,13 @@ class Switching:
         self._modes: list[SwitchMode] = []
         self._frozen: list[Switch] = []
 
-        found = SwitchFinder(signals, slopes, delayed, reads_time, self._number).find(policy.locates_all)
+        found = SwitchFinder(signals, slopes, delayed, reads_time, self._number).find(
+            policy.locates_all, in_histories=not policy.keeps_sides
+        )
         self.kinks = found.kinks if policy.sees_kinks else []
         kept_sides: dict[Node, Node] = {}
         for switch in (switch for switch in found.switches if switch.uses):
-            if policy.has_modes and (switch.may_slide or switch.is_staircase):
+            if policy.has_modes and (switch.may_slide or switch.is_staircase or switch.enters_delay):
                 self._modes.append(SwitchMode(switch))
             elif not switch.is_staircase:
                 guard, factor = switch.guard or (self._add_plain_guard(switch, policy.keeps_sides), None)

@@ -7,7 +7,7 @@ from wireloom.dynamics.failures import joined_checks
 from wireloom.dynamics.loop.controls import Controls, LoopOptions, ReplicaState, Stage
 from wireloom.dynamics.loop.meetings import Departures, Meetings
 from wireloom.dynamics.system import Part, System
-from wireloom.dynamics.timebase import Clock, ListedClock, time_tolerance
+from wireloom.dynamics.timebase import Clock, ListedClock, just_before, time_tolerance
 from wireloom.ir.node import Node, constant
 from wireloom.ir.program import Variable, assign
 from wireloom.ir.transforms.merging import MANY
@@ -54,7 +54,7 @@ class LoopContext:
 
     def just_before(self, t: Node) -> Node:
         """Return a time that is barely an earlier instant than t, so that a time event at t has not happened yet."""
-        return t - 4 * (self.latest_same(t) - t)
+        return just_before(t, self.controls.t_start.get())
 
     def is_due(self, clock: Clock | ListedClock) -> Node:
         """Tell whether a clock's next instant is now."""

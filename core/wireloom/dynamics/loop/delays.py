@@ -12,7 +12,7 @@ from wireloom.dynamics.loop.short_delays import may_be_short, may_oscillate
 from wireloom.dynamics.solvers.stepping import Interpolant
 from wireloom.dynamics.state_names import StateNames
 from wireloom.dynamics.system import System
-from wireloom.dynamics.timebase import ROUNDING
+from wireloom.dynamics.timebase import ROUNDING, just_before
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import maximum, minimum, where
 from wireloom.ir.program import Variable, assign, when
@@ -39,7 +39,11 @@ class Delays:
             delayed.symbol: lambda t, x, number=number: self.histories[number].output(t, x)
             for number, delayed in enumerate(system.delays)
         }
-        self.system = system.with_functions(outputs)
+        earlier = {
+            before: lambda t, x, output=outputs[delayed]: output(just_before(t, controls.t_start.get()), x)
+            for delayed, before in system.earlier.items()
+        }
+        self.system = system.with_functions(outputs | earlier)
         self._step_start = names.hint("step_start")
         self.step_limit = names.state("step_limit")
         """The instant that the steps are heading for. At an instant it is infinite."""

@@ -86,7 +86,7 @@ class Integration:
         """Find the next instant, and restart the solver if something has jumped at this one."""
         context, replica, delays = self._context, self._context.replica, self._followers.delays
         replica.stage.set(Stage.STEPPING)
-        self._before_steps()
+        context.store(context.now(context.system.before_steps))
         self._pass_time_events()
         next_instant = self._find_next_instant()
         self._tick_grid()
@@ -107,13 +107,6 @@ class Integration:
             if self._followers.envelope:
                 self._followers.envelope.note_jump()
         replica.jumped.set(False)
-
-    def _before_steps(self) -> None:
-        context, system, delays = self._context, self._context.system, self._followers.delays
-        just_before = context.just_before(context.t)
-        histories = delays.histories if delays else []
-        earlier = {node: history.output(just_before) for node, history in zip(system.earlier, histories, strict=False)}
-        context.store(system.evaluate(system.before_steps, context.t, given=earlier))
 
     def _pass_time_events(self) -> None:
         """At a time event or after a jump, store which side of each time event holds from now on."""

@@ -73,9 +73,10 @@ def augmented(
         system = replace(
             system,
             delays=[*delays.plain_lines(), *delays.lines()],
-            earlier=delays.earlier,
-            before_steps=joint.extended(NOTHING, delays.at_jumps()),
+            before_steps=joint.extended(delays.checks(), *delays.at_jumps()),
         )
+        own = {line.symbol for line in system.delays}
+        system = replace(system, earlier={node: new for node, new in tangents.earlier_symbols.items() if node in own})
     return joint.in_place_of_plain_state(system, faults)
 
 

@@ -61,8 +61,13 @@ class Tangents:
         self.symbols = symbols_by_variable(system)
         self.variables: dict[Node, Variable] = {}
         """The variables that the linearised equations add to the system."""
-        self.seeds = {node: symbol(node.shape) for node in (*sources, *(line.symbol for line in system.delays))}
+        self.delayed = [line.symbol for line in system.delays]
+        """The symbols whose tangents come out of a delay."""
+        self.seeds = {node: symbol(node.shape) for node in (*sources, *self.delayed)}
         """The symbol of the present tangent of each source, delayed signal and carried symbol."""
+        self.earlier_symbols: dict[Node, Node] = {}
+        self.delayed_rates: dict[Node, Node] = {}
+        """For some of `delayed`: the symbols that `earlier` and `delayed_rate` have made."""
         self.leans: dict[Node, Node] = {}
         """The symbol of the lean of each symbol that has a seed."""
         self.carried: dict[Node, None] = {}
@@ -98,6 +103,21 @@ class Tangents:
         node = symbol(shape)
         self.variables[node] = Variable(shape)
         return node
+
+    def add_delayed(self, node: Node) -> None:
+        """Note one more symbol whose tangent comes out of a delay, and is also read just before an instant."""
+        self.delayed.append(node)
+        self.seeds |= {each: symbol(node.shape) for each in (node, self.earlier(node))}
+
+    def earlier(self, delayed: Node) -> Node:
+        """Return the symbol of a delayed signal just before an instant."""
+        return self.earlier_symbols.setdefault(delayed, symbol(delayed.shape))
+
+    def delayed_rate(self, delayed: Node) -> Node:
+        """Return the symbol of the rate that a delayed signal had when it entered its delay."""
+        if delayed not in self.delayed_rates:
+            self.delayed_rates[delayed] = self.add_variable(delayed.shape)
+        return self.delayed_rates[delayed]
 
     def of(self, nodes: Sequence[Node]) -> list[Node]:
         """Return the tangents of some nodes at a fixed time, as linear functions of the seeds."""

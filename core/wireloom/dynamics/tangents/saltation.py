@@ -10,6 +10,7 @@ import numpy as np
 from wireloom.dynamics.failures import first_true
 from wireloom.dynamics.rewriting import stored
 from wireloom.dynamics.system import Guards, Jumps, Part
+from wireloom.dynamics.tangents.delayed_events import DelayedEvents
 from wireloom.dynamics.tangents.kinks import piece_at
 from wireloom.dynamics.tangents.rules import Rule, Tangents, rates
 from wireloom.dynamics.tangents.track_tangents import TrackTangents
@@ -18,7 +19,7 @@ from wireloom.ir.node import Node, constant, dependents, rebuild, rewrite, symbo
 from wireloom.ir.primitives import elementwise as e
 from wireloom.ir.primitives.movement import broadcast_to, full, pack, repeat_last, take, unpack
 from wireloom.ir.primitives.reductions import dot_along, reduce
-from wireloom.ir.transforms.derivatives import batch
+from wireloom.ir.transforms.derivatives import batch, push_forward
 
 EVENT_WINDOW = 2.0**-26
 """What crosses 0 within this part of the run so far belongs to the event: far above rounding, far below a step."""
@@ -63,9 +64,13 @@ class Saltation:
         (self._f,) = system.derivative.values
         self._elapsed = self._t - tangents.symbols[system.t_start]
         self.window = EVENT_WINDOW * self._elapsed + 64 * ROUNDING * abs(self._t)
-        self._along_path = {self._t: constant(1.0), self._x: self._f}
+        self.delayed = DelayedEvents(tangents, bool(system.delays) and self._delays_meet_events(), self.window)
+        self._along_path = self._along(self._f)
         """The tangents that give a node's rate of change along the nominal path."""
-        self._just_before = {self._t: self._t - self.window, self._x: self._x - self.window * self._f}
+        self._just_before = {node: node - self.window * rate for node, rate in self._along_path.items()}
+        self._integrals = [self._x, *(tally.entering for tally in self.delayed.tallies.values())]
+        self._integrands = pack([self._f, *self.delayed.signals])
+        """The symbols whose tangents gain from the shift of a jump in their integrands, and a vector of those."""
         self._last_event_time = tangents.add_variable()
         self._stopped = tangents.add_variable()
         self._slope_after_event = tangents.add_variable(self._x.shape)
@@ -76,7 +81,25 @@ class Saltation:
             self._last_shift = tangents.seeds[self._event_time]
         self._has_stops = bool(system.guards and system.guards.stops.size)
         tracks = system.tracks
-        self.tracks = TrackTangents(tangents, tracks, self.window) if tracks else None
+        self.tracks = TrackTangents(tangents, tracks, self.window, self._along_path) if tracks else None
+
+    def _delays_meet_events(self) -> bool:
+        """Tell whether more is needed than that a jump with a fixed time leaves a longer delay later."""
+        system = self.tangents.system
+        if system.guards or (system.jumps and self.moving_sides(system.jumps)):
+            return True
+        shifts = push_forward([line.delay.values[0] for line in system.delays], self.tangents.seeds)
+        is_chained = any(not set(line.signal.symbols).isdisjoint(self.tangents.delayed) for line in system.delays)
+        return any(shift is not None for shift in shifts) and (is_chained or system.tracks is not None)
+
+    def _along(self, slope: Node) -> dict[Node, Node]:
+        """Return the rates of the time, the states and the delayed signals, while the states move with `slope`."""
+        return {self._t: constant(1.0), self._x: slope, **self.delayed.rates_at(slope)}
+
+    def _gains(self, columns: Node, shifts: Node) -> Rule:
+        """Return what the tangents of the integrals gain, if their integrands go from column to column."""
+        gains = unpack(-_weighted_steps(columns, shifts), [node.shape for node in self._integrals])
+        return dict(zip(self._integrals, gains, strict=True))
 
     def _follows_an_event(self) -> Node:
         return self._t - self._last_event_time <= self.window
@@ -86,7 +109,9 @@ class Saltation:
         seeds = dict(self.tangents.seeds)
         if self._has_stops:
             seeds[self._t] = self._stopped * self._last_shift
-            seeds[self._x] = seeds[self._x] + self._slope_after_event * seeds[self._t]
+            for node, rate in self._along(self._slope_after_event).items():
+                if node is not self._t:
+                    seeds[node] = seeds[node] + rate * seeds[self._t]
         return self.tangents.moved_by(nodes, seeds)
 
     def _comparisons(self, roots: list[Node]) -> dict[Node, Node]:
@@ -115,18 +140,21 @@ class Saltation:
 
     def _shifts(self, gaps: Node, slope: Node, tangents: Tangents) -> tuple[Node, Node]:
         """Return which of some gaps are passing through 0 while the states move with `slope`, and their shifts."""
-        (rate,) = rates([gaps], self._along_path | {self._x: slope})
+        (rate,) = rates([gaps], self._along(slope))
         (tangent,) = tangents.of([gaps])
         passing = abs(gaps) < self.window * abs(rate)
         return passing, e.where(passing, -tangent / rate, 0.0)
 
     def _guard_shifts(self, guards: Guards, slope: Node, tangents: Tangents) -> Node:
-        """A guard that jumps across 0 moves with the event before it, or with the comparison that makes it jump."""
+        """A guard that jumps across 0 moves with the event before it, or with what makes it jump."""
         (values,) = guards.values.values
         own_cause = constant(0.0)
         if gaps := list(self._comparisons([values]).values()):
             own_cause = _first(*self._shifts(pack(gaps), slope, tangents))
         inherited = e.where(self._follows_an_event(), self._last_shift, own_cause)
+        if self.delayed.lines:
+            (before,) = rewrite([values], self.delayed.before)
+            inherited = e.where(before != values, _first(self.delayed.is_jump, self.delayed.shifts), inherited)
         # The nominal path decides the sides. As symbols they have no ties, whose formulas would be most of the rule.
         sides = self._sides(values)
         unknown = {node: (symbol(node.shape, "b"), symbol(node.shape, "b")) for node in sides}
@@ -158,7 +186,7 @@ class Saltation:
 
         # A comparison in the derivative flips with the first guard that has the same shift,
         # unless it flipped in an earlier round.
-        gaps = self._comparisons([self._f])
+        gaps = self._comparisons([self._integrands])
         # Fingerprints have no leans, so they need none of the long formulas that decide ties.
         plain = tangents.without_ties()
         of_gaps = self._shifts(pack(list(gaps.values())), slope, plain)[1]
@@ -181,10 +209,15 @@ class Saltation:
         flags_so_far = {flags: e.where(positions < column, flags, 0.0)}
         reset_so_far = dict(zip(reset, rewrite(reset.values(), flags_so_far), strict=True))
         terms = self._saltation_terms(reset_so_far, has_flipped, column)
-        *columns, slopes = batch(terms, {column: constant(np.arange(count + 1.0))}, count + 1)
+        *columns, integrands = batch(terms, {column: constant(np.arange(count + 1.0))}, count + 1)
         rule = {
             node: tangent + _weighted_steps(term, shifts)
             for node, tangent, term in zip(reset, tangents.of(list(reset.values())), columns, strict=True)
+        }
+        rule |= {
+            node: tangents.seeds[node] + gain
+            for node, gain in self._gains(integrands, shifts).items()
+            if node is not self._x
         }
 
         stopping = fired & np.isin(positions, guards.stops)
@@ -195,7 +228,7 @@ class Saltation:
             self._last_event_time: self._t,
             remembered_prints: e.where(fired, prints, earlier_prints),
             self._stopped: e.where(stops, 1.0, self._stopped),
-            self._slope_after_event: slopes[..., count],
+            self._slope_after_event: integrands[: self._x.size, count],
         }
         if self.tracks:
             of_peaks, of_event = self.tracks.at_resets(rule[self._event_time])
@@ -203,18 +236,23 @@ class Saltation:
         return rule, remembered
 
     def _saltation_terms(self, reset: dict[Node, Node], has_flipped: dict[Node, Node], column: Node) -> list[Node]:
-        """Return R' - f_after for each value of a reset, with the continuous states first, and then f_after."""
+        """Return R' - f_after for each value of a reset, with the continuous states first, and then all integrands.
+
+        A jump that leaves a delay at this instant has its own rule, which comes later.
+        """
         sides = {node: symbol(node.shape, "b") for node in has_flipped}
-        f = self._one_sided(self._f, sides)
+        (f,) = rewrite([self._one_sided(self._integrands, sides)], self.delayed.before)
+        size = self._x.size
         flipped_before = rewrite(has_flipped.values(), {column: constant(0.0)})
         (f_before,) = rewrite([f], dict(zip(sides.values(), flipped_before, strict=True)))
         (f_after,) = rewrite([f], reset | dict(zip(sides.values(), has_flipped.values(), strict=True)))
-        of_continuous, *of_others = rates(list(reset.values()), self._along_path | {self._x: f_before})
-        return [of_continuous - f_after, *of_others, f_after]
+        of_continuous, *of_others = rates(list(reset.values()), self._along(f_before[:size]))
+        return [of_continuous - f_after[:size], *of_others, f_after]
 
     def at_start(self) -> dict[Node, Node]:
         """Return the first values of the variables that remember the last event."""
-        return {self._last_event_time: constant(-np.inf)} | (self.tracks.at_start() if self.tracks else {})
+        times = [self._last_event_time, *([self.delayed.last_jump_time] if self.delayed.lines else [])]
+        return dict.fromkeys(times, constant(-np.inf)) | (self.tracks.at_start() if self.tracks else {})
 
     def moving_sides(self, jumps: Jumps) -> list[Node]:
         """Return the symbols of the sides whose time events can shift."""
@@ -226,7 +264,7 @@ class Saltation:
         """Return the rule for the time events at one instant, and what to remember of them."""
         tangents = self.tangents
         moving = self.moving_sides(jumps)
-        if not moving or not (self._x.size or self.tracks):
+        if not moving or not (self._integrands.size or self.tracks):
             return {}, {}
         new_sides = stored(jumps.sides, tangents.symbols)
         end_of = stored(jumps.sides, tangents.symbols, self._side_ends.values)
@@ -244,14 +282,35 @@ class Saltation:
         count = ends.size
         mixed = e.where(np.arange(float(count)) < column, pack([new_sides[side] for side in moving]), pack(moving))
         sides_so_far = dict(zip(moving, unpack(mixed, [side.shape for side in moving]), strict=True))
-        (f,) = rewrite([self._f], new_sides | sides_so_far)
+        (f,) = rewrite([self._integrands], new_sides | sides_so_far)
         (columns,) = batch([f], {column: constant(np.arange(count + 1.0))}, count + 1)
-        jump = e.where(self._elapsed > 0, _weighted_steps(columns, shifts), full(self._x.shape, 0.0))
-        rule, remembered = {self._x: tangents.seeds[self._x] - jump}, {elapsed_when_set: self._elapsed}
+        gains = self._gains(columns, shifts)
+        rule = {node: tangents.seeds[node] + e.where(self._elapsed > 0, gain, 0.0) for node, gain in gains.items()}
+        remembered = {elapsed_when_set: self._elapsed}
         if self.tracks:
             flips = (pack([new_sides[side] for side in moving]) != pack(moving)) & (self._elapsed > 0)
             of_peaks, of_event = self.tracks.at_jumps(
-                jumps, _first(flips & (self._fingerprints([shifts])[0] != 0), shifts)
+                {}, new_sides, _first(flips & (self._fingerprints([shifts])[0] != 0), shifts)
             )
             return rule | of_peaks, remembered | of_event
         return rule, remembered
+
+    def at_delayed_jumps(self) -> tuple[Rule, dict[Node, Node]]:
+        """Return the rule for the jumps that leave the delays at an instant, and what to remember of them."""
+        delayed, seeds = self.delayed, self.tangents.seeds
+        has_jumped = reduce("any", delayed.is_jump)
+        # The elements jump one after another. In column i, the first i have jumped.
+        column, count = symbol(), delayed.is_jump.size
+        mixed = e.where(np.arange(float(count)) < column, pack(list(delayed.before)), pack([*delayed.before.values()]))
+        so_far = dict(zip(delayed.before, unpack(mixed, [node.shape for node in delayed.before]), strict=True))
+        (columns,) = batch(rewrite([self._integrands], so_far), {column: constant(np.arange(count + 1.0))}, count + 1)
+        rule = {node: seeds[node] + gain for node, gain in self._gains(columns, delayed.shifts).items()}
+        remembered = {delayed.last_jump_time: self._t}
+        if self.tracks:
+            shift = _first(self._fingerprints([delayed.shifts])[0] != 0, delayed.shifts)
+            of_peaks, of_event = self.tracks.at_jumps(delayed.before, {}, shift)
+            rule, remembered = rule | of_peaks, remembered | of_event
+        return (
+            {node: e.rarely(has_jumped, new, seeds[node]) for node, new in rule.items()},
+            {node: e.where(has_jumped, new, node) for node, new in remembered.items()},
+        )

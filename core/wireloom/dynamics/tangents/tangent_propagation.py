@@ -87,17 +87,16 @@ class Directions(TangentPropagation):
     def __init__(self, tangents: Tangents, given: Mapping[Node, Node], count: int, weights: Node | None = None) -> None:
         discrete = sum(node.size for node in tangents.carried) - tangents.system.x.size
         super().__init__(tangents, (tangents.system.x.size, count), (discrete, count))
-        self.delayed = {
-            line.symbol: tangents.add_variable((line.symbol.size * count,)) for line in tangents.system.delays
-        }
+        self.delayed = {node: tangents.add_variable((node.size * count,)) for node in tangents.delayed}
         """The tangent of a delayed signal is another delayed signal."""
         self.count = count
         self._weights = constant(lean_weights(count)) if weights is None else weights
         self.given = {**given, **self.delayed}
+        for node, earlier in tangents.earlier_symbols.copy().items():
+            if earlier in tangents.seeds:
+                self.given[earlier] = tangents.earlier(self.delayed[node])
         whole = concatenate([self.continuous, self.discrete])
         self._rows = {node: whole[span] for node, span in self.spans.items()}
-        self.delayed_rates: dict[Node, Node] = {}
-        """For each delay that follows a signal with a tangent: the symbol of its signals' rates, delayed alike."""
         for line in (line for line in tangents.system.delays if line.moves):
             self._add_moving_delay(line)
 
@@ -105,7 +104,7 @@ class Directions(TangentPropagation):
         """Add the term -s'(t - T) dT(t). Since dT changes with time, it cannot go into the history beforehand."""
         (shift,) = push_forward(line.delay.values, self.tangents.seeds)
         if shift is not None:
-            rate = self.delayed_rates[line.symbol] = self.tangents.add_variable(line.symbol.shape)
+            rate = self.tangents.delayed_rate(line.symbol)
             (shifts,) = self.of([shift])
             own = reshape(self.delayed[line.symbol], (rate.size, self.count))
             self.given[line.symbol] = own - rate[:, None] * shifts

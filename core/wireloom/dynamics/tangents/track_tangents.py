@@ -7,7 +7,7 @@ also gains the signal's rate times the event's shift.
 import math
 
 from wireloom.dynamics.rewriting import stored
-from wireloom.dynamics.system import Jumps, Part, Tracks
+from wireloom.dynamics.system import Part, Tracks
 from wireloom.dynamics.tangents.rules import Rule, Tangents, rates
 from wireloom.ir.node import Node, constant, rewrite, symbol
 from wireloom.ir.primitives.elementwise import where
@@ -16,7 +16,8 @@ from wireloom.ir.primitives.elementwise import where
 class TrackTangents:
     """The rules for the tangents of tracked states. What happens within `window` of an event belongs to it."""
 
-    def __init__(self, tangents: Tangents, tracks: Tracks, window: Node) -> None:
+    def __init__(self, tangents: Tangents, tracks: Tracks, window: Node, along_path: dict[Node, Node]) -> None:
+        self._along_path = along_path
         self._tangents = tangents
         self._window = window
         self._system = tangents.system
@@ -45,10 +46,13 @@ class TrackTangents:
         """Return the rule for a round of resets with this shift, and what to remember of it."""
         return self._at_event(self._rates(self._along_steps, {}, 1.0), shift)
 
-    def at_jumps(self, jumps: Jumps, shift: Node) -> tuple[Rule, dict[Node, Node]]:
-        """Return the rule for time events. The instant has been observed, so a peak may already lie after the jump."""
-        before = self._rates(self._along_steps, {}, 1.0)
-        after = self._rates(self._along_steps, stored(jumps.sides, self._tangents.symbols), -1.0)
+    def at_jumps(self, old: dict[Node, Node], new: dict[Node, Node], shift: Node) -> tuple[Rule, dict[Node, Node]]:
+        """Return the rule for symbols that jump from `old` to `new` values, where those are not their present ones.
+
+        The instant has been observed, so a peak may already lie after the jump.
+        """
+        before = self._rates(self._along_steps, old, 1.0)
+        after = self._rates(self._along_steps, new, -1.0)
         return self._at_event({node: where(rate != 0, rate, after[node]) for node, rate in before.items()}, shift)
 
     def _at_event(self, peak_rates: dict[Node, Node], shift: Node) -> tuple[Rule, dict[Node, Node]]:
@@ -58,11 +62,9 @@ class TrackTangents:
 
     def _rates(self, part: Part, sides: dict[Node, Node], windows: float) -> dict[Node, Node]:
         """Return how fast the tracked states would change some `windows` ahead, which is 0 unless they follow there."""
-        t, x = self._system.time, self._system.x
-        (f,) = self._system.derivative.values
-        moving = rates(part.values, {t: constant(1.0), x: f})
+        moving = rates(part.values, self._along_path)
         if windows:
             step = windows * self._window
-            moving = rewrite(moving, {t: t + step, x: x + step * f})
+            moving = rewrite(moving, {node: node + step * rate for node, rate in self._along_path.items()})
         finite = [where(abs(rate) < math.inf, rate, 0.0) for rate in rewrite(moving, sides)]
         return stored(part, self._tangents.symbols, finite)
