@@ -77,16 +77,39 @@ def test_a_bead_that_has_stopped_bouncing_swings_in_its_bowl():
     assert np.ptp(x) > 0.2
 
 
-def test_two_bodies_that_are_pressed_together_move_as_one():
-    d = wire(
+def pressed_together(second_guard):
+    """The masses are 1 and 3, and the force is 2."""
+    return wire(
+        {"k": 2.0},
         a=integral("u"),
         b=integral("w", 1.0),
         u=integral(2, 0.0, "a - b", "u - 1.5*(u - w)*3/4"),
-        w=integral(0, 0.0, "a - b", "w + 1.5*(u - w)/4"),
+        w=integral(0, 0.0, second_guard, "w + 1.5*(u - w)/4"),
     )
-    final = d.run(t_end=10).final
-    # The masses are 1 and 3, and the force is 2.
+
+
+@pytest.mark.parametrize("second_guard", ["a - b", "-(2*b - a*2)/3"])
+def test_two_bodies_that_are_pressed_together_move_as_one(second_guard):
+    final = pressed_together(second_guard).run(t_end=10).final
     assert_allclose([final["u"], final["w"], final["a"], final["b"]], [5, 5, 25.75, 25.75], rtol=1e-7)
+
+
+def test_rest_on_two_guards_that_are_not_seen_to_be_one_is_an_error():
+    with pytest.raises(wl.SimulationError, match=r"'u' failed.*'w' has a guard on the same contact") as error:
+        pressed_together("k*(a - b)").run(t_end=10)
+    assert error.value.result.t_final == pytest.approx(3, abs=1e-3)
+
+
+def test_a_ball_rests_on_a_guard_that_is_a_comparison():
+    hits = "g <= 1 and w < 0"
+    d = wire(
+        v=integral("-2 + 3*(t > 8)", 0.0, "h < 0", "-v/2"),
+        h=integral("v", 1.0),
+        w=integral("-2 + 3*(t > 8)", 0.0, hits, "-w/2"),
+        g=integral("w", 2.0, hits, "1"),
+    )
+    result = d.run(t_end=10, record_at=[4, 10])
+    assert_allclose([result["h"], result["g"]], [[0, 2], [1, 3]], atol=1e-7)
 
 
 def test_balls_in_an_array_rest_alone():
@@ -201,17 +224,17 @@ def test_a_reset_that_tests_for_an_impact_gives_rest(bounce):
 
 
 @pytest.mark.parametrize(
-    ("guard", "off_wall", "off_floor"),
+    ("guard", "second_guard", "off_wall", "off_floor"),
     [
-        ("max(-x, -y)", "-u/2 if x < y else u", "v if x < y else -v/2"),
-        ("-2*min([x, y])", "-u/2 if x <= 0 else u", "-v/2 if y <= 0 else v"),
+        ("max(-x, -y)", "-min(y, x)", "-u/2 if x < y else u", "v if x < y else -v/2"),
+        ("-2*min([x, y])", "-min([x, y])", "-u/2 if x <= 0 else u", "-v/2 if y <= 0 else v"),
     ],
 )
-def test_one_guard_serves_two_contacts_in_turn_and_fails_in_their_corner(guard, off_wall, off_floor):
+def test_one_guard_serves_two_contacts_in_turn_and_fails_in_their_corner(guard, second_guard, off_wall, off_floor):
     model = wire(
         {"push": 0.0, "speed": 0.0, "x0": 5.0, "y0": 1.0},
         u=integral("push", "speed", guard, off_wall),
-        v=integral(-2, 0.0, guard, off_floor),
+        v=integral(-2, 0.0, second_guard, off_floor),
         x=integral("u", "x0"),
         y=integral("v", "y0"),
     ).compile(t_end=20)

@@ -192,6 +192,18 @@ def test_sliding_is_the_limit_of_fine_fixed_steps(two_switches, seed):
     assert sliding.stats["steps"] < 500
 
 
+def test_a_locked_clutch_takes_no_more_steps_than_free_shafts():
+    d = wire(
+        {"hold": 5.0},
+        torque="friction(a - b, hold)",
+        a=integral("sin(t) - a/10 - torque"),
+        b=integral("torque - b/10"),
+    )
+    model = d.compile(t_end=100)
+    locked, free = (model.run(parameters={"hold": hold}).stats["steps"] for hold in (5, 0))
+    assert locked <= free
+
+
 def test_two_tanks_come_level_through_an_orifice_and_stay_so():
     d = wire(q="sign(a - b)*sqrt(abs(a - b))", a=integral("(5 < t < 6) - q", 2.0), b=integral("q", 0.7))
     result = d.run(t_end=20)
@@ -202,6 +214,16 @@ def test_two_tanks_come_level_through_an_orifice_and_stay_so():
 def test_a_switch_in_the_input_of_a_limited_integrator_slides():
     result = wire(x=integral("-3*sign(x - 2*sin(t))", low=-1, high=1)).run(t_end=10)
     assert_allclose(result["x"], np.clip(2 * np.sin(result.t), -1, 1), atol=1e-5)
+
+
+def test_a_super_twisting_controller_ends_an_adaptive_run_and_holds_with_a_fixed_step():
+    d = scalars(x=(1, "w + sin(t)/2 - 1.5*sqrt(abs(x))*sign(x)"), w=(0, "-1.1*sign(x)"))
+    with pytest.raises(wl.SimulationError, match=r"'w'.*pile up.*'dt'") as error:
+        d.run(t_end=20)
+    assert abs(error.value.result.final["x"]) < 1e-6
+    final = d.run(t_end=20, dt=1e-3).final
+    assert abs(final["x"]) < 1e-5  # The chatter goes with the square of the step in x, and with the step in w.
+    assert final["w"] == pytest.approx(-np.sin(20) / 2, abs=5e-3)
 
 
 @pytest.mark.parametrize("push", ["-sign(x + v*abs(v)/2)", "-2*sign(x) - sign(v)"])

@@ -60,6 +60,6 @@ def test_a_fit_finds_a_plant_with_dead_time_from_a_relay_test():
 
 
 def test_a_jump_that_moves_in_a_delay_of_zero_is_an_error():
-    d = wire({"a": 0.3}, x=integral(1), y=(Delay(delay=0), "1.0*(x > a)"), area=integral("y"))
+    d = wire({"a": 0.3, "late": 0.0}, x=integral(1), y=(Delay(delay="late"), "1.0*(x > a)"), area=integral("y"))
     with pytest.raises(wl.SimulationError, match=r"'y' failed at t = 0\.3.*delay above 0"):
         wl.gradient(d, "area", "a", t_end=1)

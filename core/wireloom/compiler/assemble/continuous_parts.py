@@ -27,6 +27,10 @@ from wireloom.ir.trees import leaves
 _NEGLIGIBLE_RESET = 1e-6
 """A reset that moves a state by less than this share of another reset's move only puts it onto its located guard."""
 _FOR_CHATTER = "Give a switch hysteresis, or end the run with a Stop before the motion dies away"
+_FOR_COMPARISON = (
+    "It draws the state in but cannot slide, as in a twisting controller. Set 'dt' for a fixed step, smooth the "
+    "switch (tanh in place of sign), or give it hysteresis with a Relay"
+)
 _FOR_NOISE = (
     "It changes sides with no slope to carry it there, as rounding noise does when two equal values are compared. "
     "Give it a margin, as in a > b + 1e-9"
@@ -81,7 +85,7 @@ def guards_of(layout: StorageLayout, stops: list[Task]) -> tuple[Guards | None, 
         task = owners[fired.packing.key_at(position)]
         block = added[task].block if task in added else task.block
         guard = "a comparison in it" if task in added else f"its guard {task.name!r}"
-        remedy = _FOR_NOISE if is_noise else _FOR_CHATTER
+        remedy = _FOR_NOISE if is_noise else _FOR_COMPARISON if task in added else _FOR_CHATTER
         return Fault(block.path, f"the events of {guard} pile up without end. {remedy}")
 
     def is_of_mode(task: Task) -> bool:

@@ -53,8 +53,8 @@ class Contacts(NamedTuple):
         return reduce("any", touches & is_stopped, 0) & reduce("any", touches & goes_on, 0)
 
 
-def depths_of_contacts(guard: Node, direction: float, states: Container[Node]) -> Node | None:
-    """Return the signals of which `direction * guard` is the largest, along a new first axis, or None for one."""
+def depths_of_contacts(depth: Node, states: Container[Node]) -> Node | None:
+    """Return the signals of which a depth is the largest, along a new first axis, or None for one."""
 
     def split(node: Node, sign: float) -> Node | None:
         """Do the same for `sign * node`."""
@@ -76,7 +76,7 @@ def depths_of_contacts(guard: Node, direction: float, states: Container[Node]) -
             return None
         if node.op is REDUCE and node.attr[0] == how and node.args[0].ndim == node.ndim + 1:
             return sign * move_axis(node.args[0], node.attr[1], 0) if reads_states(node) else None
-        if _extreme_of_two(node) == how:
+        if extreme_of_two(node) == how:
             sides = [(arg, sign) for arg in node.args[-2:]]
         elif node.op is e.ABSOLUTE and sign > 0:
             sides = [(node.args[0], sign), (node.args[0], -sign)]
@@ -91,10 +91,10 @@ def depths_of_contacts(guard: Node, direction: float, states: Container[Node]) -
     def reads_states(node: Node) -> bool:
         return any(each in states for each in walk([node]))
 
-    return split(guard, direction)
+    return split(depth, 1.0)
 
 
-def _extreme_of_two(node: Node) -> str | None:
+def extreme_of_two(node: Node) -> str | None:
     """Tell whether a node is the "max" or the "min" of its last two arguments. Python's own are traced as a choice."""
     if node.op is e.WHERE and node.args[0].op in COMPARISONS:
         smaller, larger = node.args[0].args

@@ -4,16 +4,18 @@ All nodes here are written over the symbols of the switches' sides and of the mu
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.switches.blending import Blender, Weights
 from wireloom.compiler.switches.constraints import Constraint, Solution, choice_for, slope_by, solve_constraints
 from wireloom.compiler.switches.corners import TWO_CONTACTS, Contacts, depths_of_contacts
+from wireloom.compiler.switches.impacts import Impact
 from wireloom.compiler.switches.modes import HOLD, SLIDING, GapMotion, JumpWatch, SwitchMode, next_stair, waiting
 from wireloom.compiler.switches.numbering import traced
-from wireloom.compiler.switches.rest import AfterResets, Impact, Rest, Scales, slowest_flight
+from wireloom.compiler.switches.rest import AfterResets, Rest, Scales, slowest_flight
 from wireloom.compiler.switches.sides import SideRewriter
 from wireloom.dynamics.faults import Fault
 from wireloom.dynamics.timebase import ROUNDING
@@ -33,6 +35,10 @@ _NOT_UNIQUE = (
     "its {} has no unique solution, since {}. Leave out one of them, or smooth it, as tanh does for sign"
 ).format
 _REDUNDANT = "it is held together with other switches or contacts that already hold the same motion"
+_TWO_WAYS = (
+    "it comes to rest on its guard {!r}, and block {!r} has a guard on the same contact that is written in another "
+    "way. Give both the same formula or the same signal, so that their resets are known to act together"
+).format
 
 
 @dataclass
@@ -120,7 +126,7 @@ class Holding:
 
     def _rest(self, impact: Impact, slopes: dict[Node, Node]) -> Rest | None:
         resets = self._resets(impact.resets)
-        return Rest.of(impact, self._rewrite(impact.guards[0].value), resets, slopes, self._time)
+        return Rest.of(impact, self._rewrite(impact.depth), resets, slopes, self._time)
 
     def _resets(self, values: dict[Node, Node]) -> dict[Node, Node]:
         return {leaf: broadcast_to(self._rewrite(new), leaf.shape) for leaf, new in values.items()}
@@ -236,8 +242,7 @@ class Holding:
         return abs(node - before) > JumpWatch.SIGNIFICANT * (self._rounding(node) + abs(rate) * self._moment)
 
     def _contacts(self, rest: Rest) -> Contacts | None:
-        guard = rest.impact.guards[0].value
-        if (depths := depths_of_contacts(guard, rest.impact.direction, self._slopes)) is None:
+        if (depths := depths_of_contacts(rest.impact.depth, self._slopes)) is None:
             return None
         depths = self._rewrite(depths)
         speeds = self._free_rate(depths, rest)
@@ -249,6 +254,26 @@ class Holding:
         with collecting_checks():
             rate = zeros_for(push_forward([node], {**self._slopes, self._time: constant(1.0)}), [node])
         return rewrite(rate, {rest.constraint.multiplier: full(rest.depth.shape, 0.0)})[0]
+
+    def _shared_surfaces(self, rest: Rest) -> list[tuple[Node, Fault]]:
+        """Return the checks that a contact has no second guard, whose share of its force would be unknown."""
+        checks = []
+        for other in self._rests_by_states[self._states_of(rest)]:
+            if other.push.keys() != rest.push.keys():
+                fails = rest.shares_surface(other, self._motion(other.depth), self._slopes)
+                own, second = (next(iter(each.impact.guards)) for each in (rest, other))
+                checks.append((reduce("any", fails), Fault(own.block.path, _TWO_WAYS(own.name, second.block.path))))
+        return checks
+
+    def _states_of(self, rest: Rest) -> Hashable:
+        return rest.depth.shape, frozenset(node for node in walk([rest.depth]) if node in self._slopes)
+
+    @cached_property
+    def _rests_by_states(self) -> dict[Hashable, list[Rest]]:
+        found = defaultdict(list)
+        for rest in self.rests:
+            found[self._states_of(rest)].append(rest)
+        return found
 
     def _add_rests(self) -> None:
         """Add the changes of the bodies that can come to rest."""
@@ -275,14 +300,16 @@ class Holding:
             for name, watch in ("depth", rest.depth_watch), ("speed", rest.speed_watch):
                 variables |= {f"last {name}": watch.last, f"moved {name}": watch.moved}
             guard = rest.guard(solution, acceleration, scales)
-            block = rest.impact.guards[0].block
+            first_guard = next(iter(rest.impact.guards))
+            block = first_guard.block
             fails = reduce("any", broadcast_to(solution.is_singular, speed.shape) & rest.is_held)
             checks = [(fails, Fault(block.path, _NOT_UNIQUE("rest", _REDUNDANT)))] * (not solution.group.is_single)
             if contacts:
                 is_wedged = rest.is_wedged(contacts, depth, scales)
                 guard = e.where(is_wedged, 1.0, guard)
                 fails = is_wedged | rest.misses_a_bounce(contacts, depth, self._moment, scales)
-                checks.append((reduce("any", fails), Fault(block.path, TWO_CONTACTS(rest.impact.guards[0].name))))
+                checks.append((reduce("any", fails), Fault(block.path, TWO_CONTACTS(first_guard.name))))
+            checks += self._shared_surfaces(rest)
             self.changes.append(Change(block, guard, rest.fired, reset, variables, checks))
             self.after_steps |= rest.after_step(depth.now, speed)
             self.after_jumps |= rest.after_jump(depth, self._rounding(speed))

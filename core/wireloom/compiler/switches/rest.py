@@ -4,25 +4,22 @@ Such a reset changes the speed at which the guard is approached, by an amount th
 slope by that speed is the direction of its impulses, and at rest a force in that direction keeps the speed at 0.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from wireloom.compiler.assemble.guards import DIRECTIONS, is_truth
-from wireloom.compiler.schedule.tasks import Task, Tasks
+from wireloom.compiler.schedule.tasks import Task
 from wireloom.compiler.switches.constraints import Constraint, Solution, choice_for
 from wireloom.compiler.switches.corners import Contacts
+from wireloom.compiler.switches.impacts import Impact
 from wireloom.compiler.switches.modes import SMALLEST, GapMotion, JumpWatch
-from wireloom.compiler.switches.numbering import Numbering
 from wireloom.compiler.switches.switch import COMPARISONS
 from wireloom.dynamics.timebase import ROUNDING
 from wireloom.ir.checks import collecting_checks
-from wireloom.ir.node import Node, constant, dependents, rewrite, symbol, walk
-from wireloom.ir.primitives.callbacks import CALL, LIKE
+from wireloom.ir.node import Node, constant, rewrite, symbol, walk
 from wireloom.ir.primitives.elementwise import maximum, minimum, rarely, sqrt, where
-from wireloom.ir.primitives.movement import broadcast_to, full, zeros_for
+from wireloom.ir.primitives.movement import broadcast_to, zeros_for
 from wireloom.ir.primitives.reductions import reduce
 from wireloom.ir.transforms.derivatives import pull_back, push_forward
 
@@ -52,22 +49,10 @@ _LEAST_PASSING = 1e-9
 """A reset that leaves more than this share of the speed lets the body through, and is no contact to start on."""
 _CLEAR_BOUNCE = 2.0
 """A body at rest is sure to bounce off a second contact from so many times the speed of `DRIFT` on."""
-_TYPICAL_DRAW = 0.5
-"""A random reset gives the force only its direction, for which any likely draw serves."""
+_PARALLEL = 1 - 1e-12
+"""Two normals whose cosine is above this differ only by rounding."""
 _LEAST_PULL = 1e-10
 """The body leaves once it is pulled away by this share of the terms of its acceleration, which is above rounding."""
-
-
-class Impact(NamedTuple):
-    """Guards that are one and the same, and what their resets make of the integrated states."""
-
-    guards: list[Task]
-    direction: float
-    resets: dict[Node, Node]
-    """The new values of the states that are speeds."""
-    other_resets: dict[Node, Node]
-    typical: dict[Node, Node]
-    """Values for the symbols that only a reset can read: its draws, and which elements fire."""
 
 
 class Scales(NamedTuple):
@@ -91,51 +76,6 @@ def slowest_flight(acceleration: Node, rounding: Node, elapsed: Node, time: Node
     """Return `Scales.slowest`, given the rounding of the guard."""
     shortest = SHORTEST_FLIGHT * elapsed + 256 * ROUNDING * abs(time)
     return maximum(shortest * acceleration, sqrt(LOWEST_FLIGHT * rounding * acceleration))
-
-
-def find_impacts(
-    tasks: Tasks, slopes: Mapping[Node, Node], values_of: Callable[[Task], dict[Node, Node]], number: Numbering
-) -> list[Impact]:
-    """Return the guards whose resets change a state that the guard's own rate may read."""
-    by_guard: dict[Task, dict[Node, Node]] = defaultdict(dict)
-    draws: dict[Task, dict[Node, Node]] = defaultdict(dict)
-    for reset in tasks.with_role("reset"):
-        if guard := reset.foreign_guard or tasks.guards.get((reset.block.path, reset.name)):
-            changed = {leaf: new for leaf, new in values_of(reset).items() if leaf in slopes and new is not leaf}
-            by_guard[guard] |= changed
-            draws[guard] |= {draw.symbol: full(draw.symbol.shape, _TYPICAL_DRAW) for draw in reset.draws}
-    impacts: dict[Hashable, Impact] = {}
-    for guard, resets in by_guard.items():
-        crossing = type(guard.block.block).spec.crossings.get(guard.name)
-        if not resets or guard.role != "guard" or not crossing or crossing.direction == "both" or is_truth(guard.value):
-            continue
-        order = walk([guard.value])
-        # A state that the guard reads element by element is a position, which a force does not move.
-        positions = {leaf for leaf in resets if leaf is guard.value or _is_read_whole(order, leaf)}
-        in_rate = set(walk(slopes[node] for node in order if node in slopes))
-        speeds = {
-            leaf: new
-            for leaf, new in resets.items()
-            if leaf in in_rate and leaf not in positions and guard.value.shape in ((), leaf.shape)
-        }
-        if speeds and not _runs_as_python([guard.value, *speeds.values()]):
-            direction = DIRECTIONS[crossing.direction]
-            impact = impacts.setdefault((number(guard.value), direction), Impact([], direction, {}, {}, {}))
-            impact.guards.append(guard)
-            impact.resets.update(speeds)
-            impact.other_resets.update({leaf: new for leaf, new in resets.items() if leaf not in speeds})
-            impact.typical.update({guard.signal: full(guard.signal.shape, 1.0)} | draws[guard])
-    return list(impacts.values())
-
-
-def _is_read_whole(order: list[Node], leaf: Node) -> bool:
-    readers = dependents(order, [leaf]) - {leaf}
-    return bool(readers) and all(node.op.elementwise or node.op is CALL for node in readers)
-
-
-def _runs_as_python(roots: Iterable[Node]) -> bool:
-    operations = {node.op for node in walk(roots)}
-    return CALL in operations and LIKE not in operations
 
 
 def _as_on_impact(resets: list[Node], depth: Node, speed: Node, states: Container[Node]) -> list[Node]:
@@ -194,10 +134,9 @@ class Rest:
 
     @classmethod
     def of(
-        cls, impact: Impact, guard: Node, resets: Mapping[Node, Node], slopes: Mapping[Node, Node], time: Node
+        cls, impact: Impact, depth: Node, resets: Mapping[Node, Node], slopes: Mapping[Node, Node], time: Node
     ) -> "Rest | None":
         """Return the rest on a guard, or None if its resets do not depend on the speed at which it is met."""
-        depth = guard if impact.direction > 0 else -guard
         with collecting_checks():
             (speed,) = push_forward([depth], {**slopes, time: constant(1.0)})
             if speed is None:
@@ -220,9 +159,10 @@ class Rest:
         load = _total([abs(slope * slopes[state]) for state, slope in faster.items()], speed)
         return cls(impact, depth, speed, push, load, passing <= _LEAST_PASSING * arriving) if push else None
 
-    def user_guard(self, value: Node) -> Node:
+    def user_guard(self, guard: Task, value: Node) -> Node:
         """Return the value of a guard that the resets belong to, which does not fire at rest."""
-        return where(self.mode >= LANDING, -self.impact.direction, value - self.impact.direction * self.slack)
+        factor = self.impact.guards[guard]
+        return where(self.mode >= LANDING, -np.sign(factor), value - factor * self.slack)
 
     def _is_disturbed(self, scales: Scales) -> Node:
         """Tell whether a jump, or a corner of the guard, has moved the body."""
@@ -246,6 +186,8 @@ class Rest:
         """Tell whether the body lies on the guard with no speed, and the resets would leave it so."""
         is_on_guard = maximum(abs(depth.now), abs(after.depth)) <= ON_GUARD * depth.rounding
         is_still = maximum(abs(self.constraint.gap), abs(after.speed)) <= scales.slowest + ROUNDING * scales.speed
+        if self.impact.has_conditions:
+            return constant(False)
         if contacts is None:
             return is_on_guard & is_still & self.stops
         # In a corner, the resets may serve another contact than the one whose speed `stops` has followed.
@@ -253,7 +195,20 @@ class Rest:
         return is_on_guard & is_still & (self.stops | is_in_corner)
 
     def _bounces(self) -> Node:
-        return sum((guard.signal for guard in self.impact.guards[1:]), self.impact.guards[0].signal) != 0
+        first, *others = (guard.signal for guard in self.impact.guards)
+        return sum(others, first) != 0
+
+    def shares_surface(self, other: "Rest", depth: GapMotion, states: Container[Node]) -> Node:
+        """Tell whether this body is in contact where another guard, whose motion is `depth`, is the same surface."""
+        read = [node for node in walk([self.depth]) if node in states]
+        with collecting_checks():
+            own, others = (zeros_for(pull_back(each.depth, read), read) for each in (self, other))
+
+        def product(first: list[Node], second: list[Node]) -> Node:
+            return _total([a * b for a, b in zip(first, second, strict=True)], self.depth)
+
+        are_parallel = product(own, others) > _PARALLEL * sqrt(product(own, own) * product(others, others))
+        return (self.mode >= PILED_UP) & are_parallel & (abs(depth.now) <= 2 * depth.reach + ON_GUARD * depth.rounding)
 
     def is_wedged(self, contacts: Contacts, depth: GapMotion, scales: Scales) -> Node:
         """Tell whether a body at rest has met a second contact of its guard, too slowly to be sure to bounce off."""

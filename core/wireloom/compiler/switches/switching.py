@@ -19,9 +19,10 @@ from wireloom.compiler.schedule.signals import Signals
 from wireloom.compiler.schedule.tasks import Task
 from wireloom.compiler.switches.blending import Blender, Weights
 from wireloom.compiler.switches.finding import SwitchFinder
+from wireloom.compiler.switches.impacts import find_impacts
 from wireloom.compiler.switches.modes import SwitchMode
 from wireloom.compiler.switches.numbering import Numbering
-from wireloom.compiler.switches.rest import Rest, find_impacts
+from wireloom.compiler.switches.rest import Rest
 from wireloom.compiler.switches.sides import SideRewriter
 from wireloom.compiler.switches.switch import COMPARISONS, Switch
 from wireloom.dynamics.faults import Fault
@@ -150,7 +151,7 @@ class Switching:
         if not self._has_modes:
             return value
         (value,) = self._pin_gaps([value])
-        return rest.user_guard(value) if (rest := self._rests.get(task)) else value
+        return rest.user_guard(task, value) if (rest := self._rests.get(task)) else value
 
     def _standing_for(self, value: Node, rewriting: Substitution) -> Node:
         """Return a symbol that a rewriting replaces by a value which has been rewritten already."""

@@ -20,8 +20,10 @@ import numpy as np
 from wireloom.dynamics.failures import first_true, not_finite
 from wireloom.dynamics.solvers.stepping import Problem
 from wireloom.dynamics.solvers.vector_math import larger, sign, smaller
-from wireloom.ir.node import Node, constant
-from wireloom.ir.primitives.elementwise import cast, fma, where
+from wireloom.dynamics.system import System
+from wireloom.ir.elementary.powers import CBRT, POWER
+from wireloom.ir.node import CONSTANT, Node, constant, dependents, walk
+from wireloom.ir.primitives.elementwise import ABSOLUTE, SQRT, cast, fma, where
 from wireloom.ir.primitives.movement import concatenate, full, stack, take
 from wireloom.ir.primitives.reductions import dot_along, reduce
 from wireloom.ir.program import Variable, assign, loop, when
@@ -39,6 +41,9 @@ HEADROOM = 32.0
 """A step that takes a state beyond so many times the largest so far is screened. One such may ruin a run."""
 LEAST_MOTION = 1e-10
 """A step that moves a state by less than this share of itself may be lost in rounding."""
+LEAST_MOTION_AT_CUSP = 1e-3
+"""A root such as sqrt(abs(x)) is too steep near 0 for any step, and keeps its own chatter bounded. Where there is one,
+a step is suspect only once it moves a state by this share of the largest so far."""
 LEAST_DAMPING = 0.08
 """The damping ratio below which a mode is nearly undamped. Euler's method makes such a mode grow at most steps."""
 CLOSE_STAGE = 1 / 16
@@ -90,6 +95,20 @@ def _lost_in_rounding(x: Node) -> Node:
     return LEAST_MOTION * abs(x) + 1e-290
 
 
+def _has_cusp(system: System) -> bool:
+    """Tell whether the derivative may take a root of the absolute value of something that the states move."""
+    order = walk(system.derivative.values)
+    moving = dependents(order, [system.x])
+    sizes = dependents(order, [node for node in moving if node.op is ABSOLUTE])
+    return any(_may_be_root(node) and node.args[0] in sizes for node in sizes)
+
+
+def _may_be_root(node: Node) -> bool:
+    if node.op is POWER and node.args[1].op is CONSTANT:
+        return bool(np.any(node.args[1].attr < 1))
+    return node.op in (SQRT, CBRT, POWER)
+
+
 def _strays_from_stages(x: Node, new: Node, stages: Sequence[Node]) -> Node:
     """Tell whether some state ends a step far from its last stage, which is a result of lower order."""
     # Where a state turns round, one stage may not have moved, but hardly both.
@@ -119,6 +138,7 @@ class StabilityCheck:
         names = problem.names.within("stability")
         self._problem = problem
         self._formula = formula
+        self._has_cusp = _has_cusp(problem.system)
         self._least_rate = LEAST_DAMPING ** (1 / order)
         """Below this, h times an eigenvalue is too small for the method's error to outweigh the mode's damping."""
         self._due = names.hint("due")
@@ -194,7 +214,10 @@ class StabilityCheck:
         """Tell which states a step moves as an unstable mode would, given h times the slopes at its two ends."""
         goes_along = (sign(new - x) * (first + last) > 0) & ~not_finite(new)
         overshoots = self._is_far(new) & (sign(first) * last < 0)
-        return (~goes_along | overshoots) & (abs(first) > _lost_in_rounding(x))
+        least = _lost_in_rounding(x)
+        if self._has_cusp:
+            least = larger(least, self._bound.get() * (LEAST_MOTION_AT_CUSP / HEADROOM))
+        return (~goes_along | overshoots) & (abs(first) > least)
 
     def _is_far(self, new: Node) -> Node:
         return ~(abs(new) <= self._bound.get())
