@@ -43,7 +43,7 @@ class Delays:
             before: lambda t, x, output=outputs[delayed]: output(just_before(t, controls.t_start.get()), x)
             for delayed, before in system.earlier.items()
         }
-        self.system = system.with_functions(outputs | earlier)
+        self.system = system.with_functions({**outputs, **earlier})
         self._step_start = names.hint("step_start")
         self.step_limit = names.state("step_limit")
         """The instant that the steps are heading for. At an instant it is infinite."""

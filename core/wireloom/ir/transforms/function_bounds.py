@@ -3,18 +3,17 @@
 Unlike those of `bounds`, they hold only to a few roundings, and they pass over arguments outside a function's domain.
 """
 
+from collections.abc import Callable
 from functools import reduce as fold
-
-import numpy as np
 
 from wireloom.ir.elementary.exponential import EXP, EXP2, EXPM1, SINH, TANH
 from wireloom.ir.elementary.logarithmic import ARCSINH, LOG, LOG2, LOG10
 from wireloom.ir.elementary.powers import CBRT, POWER
 from wireloom.ir.elementary.special import ERF
 from wireloom.ir.elementary.trigonometric import ARCTAN, COS, SIN
-from wireloom.ir.node import Node, rebuild
+from wireloom.ir.node import Node, Primitive, rebuild
 from wireloom.ir.primitives import elementwise as e
-from wireloom.ir.transforms.bounds import Bounds, Rules, rising
+from wireloom.ir.transforms.bounds import Bounds, rising
 
 
 def _rising_from_zero(node: Node, a: Bounds) -> Bounds:
@@ -30,12 +29,17 @@ def _wave(node: Node, a: Bounds) -> Bounds:
 
 def _power(node: Node, base: Bounds, exponent: Bounds) -> Bounds:
     """Bound a power, which is monotonic in its exponent, and in its base on each side of 0."""
-    bases = [base.low] if base.low is base.high else [*base, e.minimum(e.maximum(base.low, 0.0), base.high)]
-    corners = [rebuild(node, [x, y]) for x in bases for y in dict.fromkeys(exponent)]
-    return Bounds(fold(np.fmin, corners), fold(np.fmax, corners))
+    nearest_zero = base.low if base.low is base.high else e.minimum(e.maximum(base.low, 0.0), base.high)
+    corners = []
+    for y in dict.fromkeys(exponent):
+        corners.append(inner := rebuild(node, [nearest_zero, y]))
+        for x in (end for end in base if end is not nearest_zero):
+            outer = rebuild(node, [x, y])
+            corners.append(e.where((x < 0) & (outer != outer), inner, outer))
+    return Bounds(fold(e.minimum, corners), fold(e.maximum, corners))
 
 
-FUNCTION_RULES: Rules = {
+FUNCTION_RULES: dict[Primitive, Callable[..., Bounds]] = {
     **dict.fromkeys((EXP, EXP2, EXPM1, SINH, TANH, ARCSINH, ARCTAN, CBRT, ERF), rising),
     **dict.fromkeys((e.SQRT, LOG, LOG2, LOG10), _rising_from_zero),
     **dict.fromkeys((SIN, COS), _wave),
