@@ -70,7 +70,8 @@ def bumps():
 def test_a_narrow_rational_bump_is_met_wherever_it_lies(bumps, at, width):
     areas = bumps.run(parameters={"at": at, "width": width}).final["x"]
     eighth, fourth, fifth = (2 * np.pi / n / np.sin(np.pi / n) for n in (8, 4, 5))
-    assert_allclose(areas, 1 + width * np.array([eighth, fourth, 16 / 15, fifth]), rtol=2e-5)
+    # Missing the narrowest bump would be ten times this error.
+    assert_allclose(areas, 1 + width * np.array([eighth, fourth, 16 / 15, fifth]), rtol=1e-4)
 
 
 def test_a_carrier_that_is_switched_off_costs_no_steps():

@@ -25,6 +25,7 @@ from wireloom.ir.primitives.movement import as_node
 from wireloom.model.blocks.block import Block, outlets
 from wireloom.model.blocks.entities import Action, Entity, EntityNode, Line, Rank, ranks_of
 from wireloom.model.formulas.formula import parse
+from wireloom.model.values import same
 
 
 class Command(IntEnum):
@@ -207,7 +208,7 @@ class PythonSite:
         """Give the fields that are formulas their present values, and tell whether any has changed."""
         fields = vars(self.node.block)
         present = {name: self._value(f"field {name}") for name in self.entry.formulas | self.entry.followed}
-        has_changed = not all(np.array_equal(value, fields[name]) for name, value in present.items())
+        has_changed = not all(same(value, fields[name]) for name, value in present.items())
         fields.update(present)
         return has_changed
 

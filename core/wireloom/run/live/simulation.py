@@ -17,6 +17,7 @@ from wireloom.dynamics.loop.controls import Stage
 from wireloom.errors import DiagramError, Interrupted, SimulationError, did_you_mean
 from wireloom.model.blocks.block import Block
 from wireloom.model.formulas.formula import parse, quoted
+from wireloom.model.values import same
 from wireloom.results.result import Result
 from wireloom.run.job import Job
 from wireloom.run.live.access import Access
@@ -115,7 +116,7 @@ class BlockView(RunView):
         """Give the fields that follow signals their present values, and tell whether any has changed."""
         fields = vars(self.block)
         present = {name: self._sim._value(ref, name) for name, ref in self._followed.items()}
-        changed = {name: value for name, value in present.items() if not np.array_equal(value, fields[name])}
+        changed = {name: value for name, value in present.items() if not same(value, fields[name])}
         fields.update(changed)
         return bool(changed)
 
