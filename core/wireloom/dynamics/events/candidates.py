@@ -68,10 +68,10 @@ def computed_ahead(roots: Sequence[Node], changing: Sequence[Node], computed: Co
 
 
 class Batch(NamedTuple):
-    """Some candidates. Only the first `count` of the `positions` count, and the others repeat the last of those."""
+    """Some candidates. Only the first `size` of the `positions` are distinct. The others repeat the last of those."""
 
     positions: Node
-    count: Node
+    size: Node
     sides: GuardSides
     """Its variables are copies, which `Candidates.keep` writes back."""
     values: list[Node]
@@ -86,7 +86,7 @@ class Listing(NamedTuple):
     """The positions of the candidates, in rising order."""
 
     positions: Variable
-    count: Node
+    size: Node
 
 
 class Candidates:
@@ -116,14 +116,14 @@ class Candidates:
         anywhere = symbol((BATCH,), "i")
         gathered = computed_ahead(list(map(Gather(anywhere, computed), arrays)), [anywhere, *unknowns], computed)
         first = Variable.holding(0)
-        with loop(lambda: first.get() < listing.count):
-            places = minimum(first.get() + np.arange(BATCH), listing.count - 1)
+        with loop(lambda: first.get() < listing.size):
+            places = minimum(first.get() + np.arange(BATCH), listing.size - 1)
             positions = Variable.holding(take(listing.positions.get(), places)).get()
             state = GuardState(*(Variable.holding(take(variable.get(), positions)) for variable in self._state))
             sides = GuardSides(self._system, self._guards, state, lambda array: take(as_node(array), positions))
             values = rewrite(gathered, {anywhere: positions})
             values = computed_ahead(values, unknowns, computed) if unknowns else values
-            yield Batch(positions, minimum(listing.count - first.get(), BATCH), sides, values)
+            yield Batch(positions, minimum(listing.size - first.get(), BATCH), sides, values)
             first.set(first.get() + BATCH)
 
     def may_change(self, batch: Batch) -> Node:
@@ -140,13 +140,13 @@ class Candidates:
 
     def hold_for_look(self, listing: Listing) -> None:
         """Make some guards candidates at the next look, at which they may be about to cross."""
-        with repeat(listing.count) as place:
+        with repeat(listing.size) as place:
             self._clear_side.put(listing.positions.at(place), 0.0)
 
 
 def scatter(batch: Batch, values: dict[Variable, Node]) -> None:
     """Write a value for each guard of a batch to variables that have an element for every guard."""
-    with repeat(batch.count) as place:
+    with repeat(batch.size) as place:
         for variable, value in values.items():
             variable.put(take(batch.positions, place), take(value, place))
 

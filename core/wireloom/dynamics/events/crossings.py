@@ -99,7 +99,7 @@ class Crossings:
                 search = self._search(partial(batch.value_at, unknowns), batch.sides)
                 with when(is_first | may_change), search.locating(step.start, end, first.get()) as time, when(is_first):
                     assign({first: time, found: True})
-                is_final = ~is_first | (listing.count <= BATCH)
+                is_final = ~is_first | (listing.size <= BATCH)
                 with when(may_change & is_final):
                     candidates.keep(batch)
                 with when(may_change & ~is_final):
@@ -180,11 +180,11 @@ class Crossings:
 
     def _judge_candidates(self, candidates: Candidates, t: Node, values: Node, firing: Firing) -> None:
         listing = candidates.now(values)
-        with when(listing.count > 0):
+        with when(listing.size > 0):
             self.guards.fired.set(0.0)
             with candidates.batches(listing, [values, *self._sides.motion(t)]) as batch:
                 own, *motion = batch.values
-                with self._judging(t, batch.sides, own, lambda: Motion(*motion), firing, batch.count) as verdict:
+                with self._judging(t, batch.sides, own, lambda: Motion(*motion), firing, batch.size) as verdict:
                     scatter(batch, {self.guards.fired: verdict.fires})
                 candidates.keep(batch)
         self._pile_ups.count_look(t, firing.any(), self.was_located())
