@@ -109,6 +109,13 @@ def test_sample_statistics_cover_the_samples_from_after_until_before_now():
     assert final["b.count"] == 130
 
 
+def test_time_statistics_withstand_a_first_value_far_from_the_rest():
+    end = 200 * np.pi
+    final = run(lib.TimeStatistics(), ["1000*(t < 1e-6) + 0.01*sin(t)"], t_end=end).final
+    assert final["b.mean"] == pytest.approx(1e-3 / end, rel=1e-3)
+    assert final["b.var"] == pytest.approx(1 / end + 0.01**2 / 2, rel=1e-4)
+
+
 def test_quantiles_of_samples_withstand_long_tails_outliers_and_trends():
     z = np.random.default_rng(0).normal(size=4000)
     t = np.arange(z.size)

@@ -122,13 +122,18 @@ class _RankQuantiles(_Levels):
         kept = {key: np.where(t >= self.after, value, ranks[key]) for key, value in new.items()}
         return kept | {"count": unless_nan(u - u, kept["count"])}  # u - u is NaN for an infinite sample too.
 
+    def estimates(self, ranks: Summary) -> list[Signal]:
+        """Return the quantiles, and the bounds on their errors."""
+        found = rank_sketch.quantiles(ranks, np.atleast_1d(self.levels))
+        return [each if np.ndim(self.levels) else each[..., 0] for each in found]
+
     @wl.output
     def y(self, ranks: Summary) -> Signal:
-        return self.shaped([rank_sketch.quantile(ranks, level)[0] for level in np.atleast_1d(self.levels)])
+        return self.estimates(ranks)[0]
 
     @wl.output
     def error(self, ranks: Summary) -> Signal:
-        return self.shaped([rank_sketch.quantile(ranks, level)[1] for level in np.atleast_1d(self.levels)])
+        return self.estimates(ranks)[1]
 
 
 class _GridQuantiles(_Levels):

@@ -1,17 +1,22 @@
 """A rank sketch: a summary of a stream of samples, in a fixed number of entries along the last axis. It can be traced.
 
 Each entry is one of the samples, in rising order, with the `least` and the `most` samples that can come before it
-(Greenwald and Khanna, 2001). A new sample always gets an entry, and the entry that says least about the ranks makes
+(Greenwald and Khanna, 2001). A new sample always gets an entry, and an entry that says little about the ranks makes
 room. Only the order of the samples decides that, so offsets, outliers and long tails do no harm.
 
 Unused entries come last, at infinity, and their ranks are their positions.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from wireloom import Signal
-from wireloom_blocks.arrays import column, spread
+from wireloom_blocks.arrays import column
 from wireloom_blocks.probes.running_moments import Summary
+
+CANDIDATES = 32
+"""How many entries are tried for each sample. The best of these is about as good to drop as the best of all."""
 
 
 def empty(size: int) -> Summary:
@@ -20,66 +25,85 @@ def empty(size: int) -> Summary:
     return {"value": np.full(size, np.inf), "least": ranks, "most": ranks, "count": 0.0}
 
 
+def _at(entries: Signal, positions: Signal) -> Signal:
+    """Return the entries at some positions along the last axis. A position beyond an end gives the entry there."""
+    index = np.clip(positions, 0, np.shape(entries)[-1] - 1).astype(int)
+    shape = np.broadcast_shapes(np.shape(entries)[:-1], np.shape(index)[:-1])
+    entries, index = (np.broadcast_to(each, (*shape, np.shape(each)[-1])) for each in (entries, index))
+    return np.take_along_axis(entries, index, axis=-1)
+
+
+def _leading(holds: Callable[[Signal], Signal], size: int) -> Signal:
+    """Return for how many positions something holds, if those are the first ones. It is found by bisection."""
+    count = np.zeros(1)
+    for step in 2 ** np.arange(size.bit_length())[::-1]:
+        count = np.where((count + step <= size) & holds(count + (step - 1)), count + step, count)
+    return count
+
+
 def with_sample(sketch: Summary, sample: Signal) -> Summary:
     """Return the sketch with one more sample."""
-    count = sketch["count"]
     size = np.shape(sketch["value"])[-1]
-    is_before = sketch["value"] <= column(sample)
-    place = np.sum(is_before, axis=-1)
-    least = np.max(np.where(is_before, sketch["least"] + 1, 0.0), axis=-1)
-    most = np.min(np.where(is_before, column(count), sketch["most"]), axis=-1)
-    longer = {
-        "value": _inserted(sketch["value"], place, sample, 0.0),
-        "least": _inserted(sketch["least"], place, least, 1.0),
-        "most": _inserted(sketch["most"], place, most, 1.0),
+    count, sample = column(sketch["count"]), column(sample)
+    place = _leading(lambda position: _at(sketch["value"], position) <= sample, size)
+    new = {
+        "value": sample,
+        "least": np.where(place > 0, _at(sketch["least"], place - 1) + 1, 0.0),
+        "most": np.where(place < size, _at(sketch["most"], place), count),
     }
-    dropped = np.where(count < size, size, _least_needed(longer, count + 1))
-    stays = np.arange(size) < column(dropped)
-    kept = {key: np.where(stays, entries[..., :-1], entries[..., 1:]) for key, entries in longer.items()}
-    return kept | {"count": count + 1}
+
+    def longer(key: str, positions: Signal) -> Signal:
+        """Return entries of the sketch that also has the new one."""
+        is_after = positions > place
+        old = _at(sketch[key], positions - is_after)
+        return np.where(positions == place, new[key], old if key == "value" else old + is_after)
+
+    dropped = np.where(count < size, size, _least_needed(longer, place, count + 1, size))
+    positions = np.arange(float(size))
+    return {key: longer(key, positions + (positions >= dropped)) for key in new} | {"count": sketch["count"] + 1}
 
 
-def _inserted(entries: Signal, place: Signal, new: Signal, rise: float) -> Signal:
-    """Return the entries with a new one at `place`, and with `rise` added to those after it."""
-    before = np.concatenate([entries, entries[..., -1:]], axis=-1)
-    after = np.concatenate([entries[..., :1], entries], axis=-1) + rise
-    positions = np.arange(np.shape(before)[-1])
-    return np.where(positions < column(place), before, np.where(positions > column(place), after, column(new)))
+def _least_needed(longer: Callable[[str, Signal], Signal], place: Signal, count: Signal, size: int) -> Signal:
+    """Return the position of an inner entry whose loss leaves only a small gap in the ranks.
 
-
-def _least_needed(entries: Summary, count: Signal) -> Signal:
-    """Return the position of the inner entry whose loss leaves the smallest gap in the ranks.
-
-    A gap at the level q is measured against sqrt(q (1 - q)), as the sampling error of that quantile is.
+    A gap at the level q is measured against sqrt(q (1 - q)), as the sampling error of that quantile is. The new entry
+    at `place` and its neighbours are tried, and evenly spaced others, which take turns.
     """
-    low = entries["least"][..., :-2]
-    high = entries["most"][..., 2:]
+    stride = -(-size // CANDIDATES)
+    others = np.broadcast_to(np.arange(0, size, stride) + count % stride, (*np.shape(place)[:-1], -(-size // stride)))
+    positions = np.clip(np.concatenate([place + np.arange(-1, 2), others], axis=-1), 1, size - 1)
+    low = longer("least", positions - 1)
+    high = longer("most", positions + 1)
     middle = (low + high) / 2
-    return 1 + np.argmin((high - low) ** 2 / np.maximum(middle * (column(count) - middle), 1.0), axis=-1)
+    best = np.argmin((high - low) ** 2 / np.maximum(middle * (count - middle), 1.0), axis=-1)
+    return _at(positions, column(best))
 
 
-def quantile(sketch: Summary, level: float) -> tuple[Signal, Signal]:
-    """Return the estimate of `numpy.quantile`, and a bound on its error. Both are NaN without samples."""
-    count = sketch["count"]
-    last = np.maximum(np.minimum(count, np.shape(sketch["value"])[-1]) - 1, 0)
-    rank = level * np.maximum(count - 1, 0)
+def quantiles(sketch: Summary, levels: np.ndarray) -> tuple[Signal, Signal]:
+    """Return the estimates of `numpy.quantile` along a last axis, and bounds on their errors. They start as NaN."""
+    size = np.shape(sketch["value"])[-1]
+    count = column(sketch["count"])
+    last = np.maximum(np.minimum(count, size) - 1, 0)
+    rank = levels * np.maximum(count - 1, 0)
 
-    def at(entries: Signal, position: Signal) -> Signal:
-        index = column(np.clip(position, 0, last).astype(int))
-        return np.where(count > 0, np.take_along_axis(spread(entries, index), index, axis=-1)[..., 0], np.nan)
+    def at(key: str, position: Signal) -> Signal:
+        return _at(sketch[key], np.minimum(position, last))
 
     def between(first: Signal, second: Signal, share: Signal) -> Signal:
-        low = at(sketch["value"], first)
-        return low + share * (at(sketch["value"], second) - low)
+        low = np.where(count > 0, at("value", first), np.nan)
+        return low + share * (at("value", second) - low)
 
-    likely = (sketch["least"] + sketch["most"]) / 2
-    left = np.sum(likely <= column(rank), axis=-1) - 1
-    gap = np.maximum(at(likely, left + 1) - at(likely, left), 1.0)
-    value = between(left, left + 1, (rank - at(likely, left)) / gap)
+    def likely(position: Signal) -> Signal:
+        return (at("least", position) + at("most", position)) / 2
 
-    neighbours = [column(np.floor(rank)), column(np.ceil(rank))]
-    surely_below = [np.sum(sketch["most"] <= each, axis=-1) - 1 for each in neighbours]
-    surely_above = [np.sum(sketch["least"] < each, axis=-1) for each in neighbours]
-    lowest = between(surely_below[0], surely_below[1], rank % 1)
-    highest = between(surely_above[0], surely_above[1], rank % 1)
+    def surely_below(rank: Signal) -> Signal:
+        return _leading(lambda position: at("most", position) <= rank, size) - 1
+
+    def surely_above(rank: Signal) -> Signal:
+        return _leading(lambda position: at("least", position) < rank, size)
+
+    left = _leading(lambda position: likely(position) <= rank, size) - 1
+    value = between(left, left + 1, (rank - likely(left)) / np.maximum(likely(left + 1) - likely(left), 1.0))
+    lowest = between(surely_below(np.floor(rank)), surely_below(np.ceil(rank)), rank % 1)
+    highest = between(surely_above(np.floor(rank)), surely_above(np.ceil(rank)), rank % 1)
     return value, np.maximum(value - lowest, highest - value)
