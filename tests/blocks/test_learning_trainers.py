@@ -130,6 +130,23 @@ def test_recursive_least_squares_finds_the_same_fit_in_any_units(forgetting):
     assert final["n.bias"] == pytest.approx(expected[3], rel=1e-8)
 
 
+@pytest.mark.parametrize("forgetting", [1.0, 0.9])
+def test_recursive_least_squares_stays_calm_on_inputs_that_repeat_each_other(forgetting):
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(3000, 8)), 0.1 * rng.normal(size=3000)
+    x[:20] *= np.geomspace(1e-17, 1, 20)[:, None]  # They start from rest, so the first fits are huge.
+    inputs = np.column_stack([x, x[:, 0] + x[:, 1] / 3])
+    y = x @ np.arange(8.0) + noise
+    d = wl.Diagram()
+    d.add("p", b.Patterns(data=np.column_stack([inputs, y]), target=9))
+    d.add("n", b.Layer(size=1, weights=0, use_bias=False), inputs=["p.x"])
+    d.add("r", b.RecursiveLeastSquares(trains="n", forgetting=forgetting), inputs=["p.x", "n", "p.target"])
+    (weights,) = d.run(epochs=1).final["n.weights"]
+    ages = np.sqrt(forgetting) ** np.arange(2999, -1, -1)
+    assert inputs @ weights == pytest.approx(x @ np.linalg.lstsq(x * ages[:, None], y * ages)[0], abs=1e-8)
+    assert np.abs(weights).max() < 20
+
+
 def oja(weights, **fields):
     d = wl.Diagram()
     d.add("p", b.Patterns(data=X))

@@ -51,6 +51,8 @@ ROUNDED = {
     "solve 1": (lambda x: np.linalg.solve(x[:1], x[1]), (2, 1)),
     "solve 3": (lambda x: np.linalg.solve(x[:3], x[3]), (4, 3)),
     "solve 8": (lambda x: np.linalg.solve(x[:, :8], x[:, 8:]), (8, 10)),
+    "upper solve 3": (lambda x: np.linalg.solve(np.triu(x[:3]), x[3]), (4, 3)),
+    "upper solve 8": (lambda x: np.linalg.solve(np.triu(x[:, :8] + 4 * np.eye(8)), x[:, 8:]), (8, 10)),
     "stack of inverses 2": (np.linalg.inv, (3, 2, 2)),
     "stack of solutions 7": (lambda x: np.linalg.solve(x, x[0, 0]), (2, 7, 7)),
     "det 3": (np.linalg.det, (2, 3, 3)),

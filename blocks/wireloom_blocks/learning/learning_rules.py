@@ -9,7 +9,7 @@ import wireloom as wl
 from wireloom import Signal
 from wireloom.functions import stop_gradient
 from wireloom_blocks import field_checks
-from wireloom_blocks.arrays import TINY
+from wireloom_blocks.arrays import column
 from wireloom_blocks.learning.batches import (
     Arrays,
     BatchTrainer,
@@ -24,6 +24,8 @@ from wireloom_blocks.learning.losses import paired
 
 _NEGLIGIBLE = 1e-12
 """A smaller part of a sum may be nothing but rounding, which is about 1e-16 of each of its many terms."""
+_LEAST_SQUARE = 1e-250
+"""Stands for the sum of squares of an input that has been 0 so far. Its inverse leaves room below overflow."""
 
 
 def _layers(trained: Arrays, x: Signal, output: Signal) -> list[str]:
@@ -194,9 +196,9 @@ class RecursiveLeastSquares(wl.Block):
     least-squares fit to all samples so far, each weighted by `forgetting` to the power of its age. It needs no rate.
 
     Without a `covariance`, the first weights count only where the samples leave the fit open, and the units of the
-    inputs do not matter. The work grows with the cube of the number of inputs. With a `covariance`, it grows with the
-    square, and the matrix P starts as `covariance` times the identity. That holds the weights near their first values
-    until the sum of x**2 is well above 1/covariance, which steadies the first samples.
+    inputs do not matter. With a `covariance`, the matrix P starts as that times the identity. That holds the weights
+    near their first values until the sum of x**2 is well above 1/covariance, which steadies the first samples. Either
+    way, the work grows with the square of the number of inputs.
 
     The output `error` is the mean squared error of the last sample, and inf before the first. While the input `enable`
     is 0, samples are not counted.
@@ -223,7 +225,7 @@ class RecursiveLeastSquares(wl.Block):
         return self.replace(covariance=1e6) if checkpoint_format == 1 and self.covariance is None else self
 
     def specialize(self, wired: frozenset[str]) -> wl.Block:
-        return self.as_type(_NormalEquations) if self.covariance is None else self
+        return self.as_type(_TriangularLeastSquares) if self.covariance is None else self
 
     @memory.initial
     def start(self, trained: Arrays, x: Signal) -> Arrays:
@@ -269,18 +271,19 @@ class RecursiveLeastSquares(wl.Block):
         return chosen(is_on(enable), {"error": loss, **self.with_sample(memory, trained, x, output, target)}, memory)
 
 
-class _NormalEquations(RecursiveLeastSquares):
-    """`RecursiveLeastSquares` without a covariance. It sums the normal equations, and solves them at each sample.
+class _TriangularLeastSquares(RecursiveLeastSquares):
+    """`RecursiveLeastSquares` without a covariance, by Givens rotations without square roots (Gentleman, 1973).
 
-    P has no first value that suits all units, but its inverse, the sum `xx`, can start at 0. The sum `xy` is that of x
-    times what the `first` weights leave of the target.
+    P has no first value that suits all units, but its inverse can start at 0. That is kept as U' diag(sizes) U, where U
+    is upper triangular with a diagonal of 1. The fit is `first` plus the solution of U change = `fitted`.
     """
 
     @RecursiveLeastSquares.memory.initial
-    def start_sums(self, trained: Arrays, x: Signal, output: Signal) -> Arrays:
+    def start_empty(self, trained: Arrays, x: Signal, output: Signal) -> Arrays:
         first = _coefficients(trained, x, output)
         outputs, inputs = np.shape(first)
-        return {"error": np.inf, "first": first, "xx": np.zeros((inputs, inputs)), "xy": np.zeros((inputs, outputs))}
+        factors = {"U": np.eye(inputs), "sizes": np.zeros(inputs), "fitted": np.zeros((inputs, outputs))}
+        return {"error": np.inf, "first": first, "squares": np.zeros(inputs), **factors}
 
     def with_sample(self, memory: Arrays, trained: Arrays, x: Signal, output: Signal, target: Signal) -> Arrays:
         present = _coefficients(trained, x, output)
@@ -289,22 +292,45 @@ class _NormalEquations(RecursiveLeastSquares):
         besides = np.ravel(output) - present @ x
         besides = np.where(np.abs(besides) > _NEGLIGIBLE * (np.abs(present) @ np.abs(x)), besides, 0.0)
         left = _residual(np.reshape(memory["first"] @ x + besides, np.shape(output)), target)
+
+        # A floor under the sizes draws the weights to their first values where the samples do not decide. No row of U
+        # may add more than a negligible part to any input's sum of squares.
+        upper = memory["U"]
+        squares = self.forgetting * memory["squares"] + x * x
+        reach = (upper * upper) @ (1 / np.maximum(squares, _LEAST_SQUARE))
+        aged = self.forgetting * memory["sizes"]
+        sizes = np.maximum(aged, _NEGLIGIBLE / reach)
+
+        # Rotation j takes `pivots[j]` times row j off what is left of the sample, whose weight falls with each.
+        pivots = _solve_upper(upper.T[::-1, ::-1], x[::-1])[::-1]
+        weights = 1 / (1 + _sums_before(pivots * pivots / sizes))
+        new_sizes = sizes + weights * pivots * pivots
+
+        def rotated(rows: Signal, sample: Signal) -> Signal:
+            rest = sample - _sums_before(column(pivots) * rows)
+            return column(sizes / new_sizes) * rows + column(weights * pivots / new_sizes) * rest
+
         return {
             "first": memory["first"],
-            "xx": self.forgetting * memory["xx"] + np.outer(x, x),
-            "xy": self.forgetting * memory["xy"] + np.outer(x, left),
+            "squares": squares,
+            "U": np.triu(rotated(upper, x), 1) + np.eye(len(x)),
+            "sizes": new_sizes,
+            "fitted": rotated(column(aged / sizes) * memory["fitted"], left),
         }
 
     def step(self, memory: Arrays, trained: Arrays, x: Signal, output: Signal, target: Signal) -> Signal:
-        sums = self.with_sample(memory, trained, x, output, target)
-        squares = np.diag(sums["xx"])
-        scale = 1 / np.sqrt(np.where(squares > TINY, squares, 1.0))[:, None]
-        # The small diagonal leaves the first weights in place where the samples do not decide.
-        matrix = scale * sums["xx"] * scale.T + _NEGLIGIBLE * np.eye(len(squares))
-        change = np.linalg.solve(matrix, scale * sums["xy"])
-        # There the solution holds only magnified rounding, which this takes out.
-        change = change - _NEGLIGIBLE * np.linalg.solve(matrix, change)
-        return memory["first"] + (scale * change).T - _coefficients(trained, x, output)
+        new = self.with_sample(memory, trained, x, output, target)
+        return memory["first"] + _solve_upper(new["U"], new["fitted"]).T - _coefficients(trained, x, output)
+
+
+def _solve_upper(matrix: Signal, right: Signal) -> Signal:
+    """Solve an upper triangular system. The mark of `triu` spares a compiled block the elimination."""
+    return np.linalg.solve(np.triu(matrix), right)
+
+
+def _sums_before(rows: Signal) -> Signal:
+    """Return for each row the sum of those before it."""
+    return np.cumsum(np.concatenate([np.zeros_like(rows[:1]), rows[:-1]]), axis=0)
 
 
 def _coefficients(trained: Arrays, x: Signal, output: Signal) -> Signal:

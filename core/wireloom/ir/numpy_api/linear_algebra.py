@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from wireloom.ir.checks import check
-from wireloom.ir.node import Node, Operand, Primitive, constant
+from wireloom.ir.node import CONSTANT, Node, Operand, Primitive, constant
 from wireloom.ir.operators import implements
 from wireloom.ir.primitives.algorithms import folded
-from wireloom.ir.primitives.elementwise import cast, fma, sqrt, where
+from wireloom.ir.primitives.elementwise import WHERE, cast, fma, is_number, sqrt, where
 from wireloom.ir.primitives.linear_solve import diagonal, is_singular, lu_factor, lu_solve
 from wireloom.ir.primitives.movement import broadcast_to, full, move_axis, reshape, take, unbatched
 from wireloom.ir.primitives.reductions import dot_along, reduce
@@ -175,6 +175,13 @@ def _square(a: Operand) -> Node:
     return matrix
 
 
+def _is_marked_upper(matrix: Node) -> bool:
+    """Tell whether a matrix is 0 below its diagonal by the way it was made, as by `np.triu`."""
+    if matrix.op is not WHERE or matrix.args[0].op is not CONSTANT or matrix.args[0].shape != matrix.shape:
+        return False
+    return is_number(matrix.args[2], 0) and not np.tril(matrix.args[0].attr, -1).any()
+
+
 @implements(np.linalg.solve)
 def solve(a: Operand, b: Operand) -> Node:
     """Return x such that a @ x = b. A singular matrix fails the run."""
@@ -184,11 +191,12 @@ def solve(a: Operand, b: Operand) -> Node:
         return solve(matrix, rhs[:, None])[..., 0]
     if rhs.ndim == 0 or rhs.shape[-2] != matrix.shape[-1]:
         raise ValueError(f"cannot solve a matrix of shape {matrix.shape} for a right side of shape {rhs.shape}")
+    is_upper = _is_marked_upper(matrix)
     problems = np.broadcast_shapes(matrix.shape[:-2], rhs.shape[:-2])
     matrix, rhs = (_stack_last(broadcast_to(x, problems + x.shape[-2:])) for x in (matrix, rhs))
     if not rhs.size:
         return _stack_first(rhs)
-    factors = lu_factor(matrix)
+    factors = matrix if is_upper else lu_factor(matrix)
     check(is_singular(factors), np.linalg.LinAlgError("Singular matrix"))
     return _stack_first(_solution(matrix, rhs, factors))
 

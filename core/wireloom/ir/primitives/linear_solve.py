@@ -1,7 +1,8 @@
 """Gaussian elimination with partial pivoting.
 
 A matrix is shaped (n, n, *stack), where further axes hold other problems. Its factors are shaped (n + 1, n, *stack):
-L below the diagonal, U on and above it, and in the last row the order in which the matrix's rows were taken.
+L below the diagonal, U on and above it, and in the last row the order in which the matrix's rows were taken. An upper
+triangular matrix may stand for its own factors, without that row.
 """
 
 import math
@@ -61,8 +62,9 @@ def _factor_unrolled(matrix: Node) -> Node:
 
 def _solve_unrolled(factors: Node, rhs: Node) -> Node:
     n = len(rhs)
-    x = [rhs[0]] * n
-    for i in range(n):
+    is_upper = len(factors) == n
+    x = list(rhs) if is_upper else [rhs[0]] * n
+    for i in () if is_upper else range(n):
         for j in range(1, n):
             x[i] = where(factors[n, i] == j, rhs[j], x[i])
         for j in range(i):
@@ -121,14 +123,16 @@ def _factor_in_loops(matrix: Node) -> Node:
 def _solve_in_loops(factors: Node, rhs: Node) -> Node:
     n = len(rhs)
     positions = constant(np.arange(n).reshape(n, *(1,) * (rhs.ndim - 1)))
-    x = Variable.holding(take(rhs, cast(factors[n], "i")))
+    is_upper = len(factors) == n
+    x = Variable.holding(rhs if is_upper else take(rhs, cast(factors[n], "i")))
 
     def minus_known_terms(i: Node, known: Node) -> Node:
         row = reshape(take(factors, i), positions.shape)
         return x.at(i) - dot_along(where(known, row, 0.0), where(known, x.get(), 0.0), 0)
 
-    with repeat(n, 1) as i:
-        x.put(i, minus_known_terms(i, positions < i))
+    if not is_upper:
+        with repeat(n, 1) as i:
+            x.put(i, minus_known_terms(i, positions < i))
     with repeat(n) as done:
         i = n - 1 - done
         x.put(i, minus_known_terms(i, positions > i) / take(diagonal(factors), i))
