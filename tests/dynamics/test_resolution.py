@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import wireloom as wl
-from wireloom_blocks import Delay, Derivative, Integrator
+from wireloom_blocks import Delay, Derivative, Expression, Integrator
 
 
 def integral(slope, first=0.0, **parameters):
@@ -74,6 +74,36 @@ def test_a_narrow_rational_bump_is_met_wherever_it_lies(bumps, at, width):
     assert_allclose(areas, 1 + width * np.array([eighth, fourth, 16 / 15, fifth]), rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [
+        ("exp(-((near - 50)/0.1)**2)", 0.1 * np.sqrt(np.pi)),
+        ("1/(1 + ((near - 50)/0.1)**8)", 0.1 * np.pi / 4 / np.sin(np.pi / 8)),
+        ("50 < near < 50.1", 0.1),
+        ("floor((near + 1)/10) - floor((near + 0.9)/10)", 2),
+    ],
+)
+def test_a_pulse_inside_an_algebraic_loop_is_met(pulse, area):
+    d = integral("y")
+    d.add("near", Expression(formula="position + 0*y"))
+    d.add("y", Expression(formula=pulse))
+    assert_allclose(d.run(t_end=200).final["x"], area, rtol=1e-3)
+
+
+def test_a_bump_in_a_method_that_runs_as_python_is_met():
+    class Road(wl.Block):
+        traced = False
+        u = wl.Input()
+
+        @wl.output
+        def y(self, u):
+            return max(1 - abs(u - 30.2) / 0.1, 0.0)
+
+    d = integral("road")
+    d.add("road", Road(), inputs=["position"])
+    assert_allclose(d.run(t_end=60).final["x"], 0.1, rtol=1e-3)
+
+
 def test_a_carrier_that_is_switched_off_costs_no_steps():
     result = integral("(t < 1e-3)*sin(1e5*t) + cos(t)").run(t_end=100)
     assert_allclose(result.final["x"], (1 - np.cos(100)) / 1e5 + np.sin(100), rtol=1e-5)
@@ -106,3 +136,8 @@ def test_a_squared_departure_from_rest_does_not_hold_the_states_still():
 def test_waves_give_the_same_bits_in_lanes():
     model = integral("sin(omega*t)**2", 1e4, omega={"linspace": [1, 300]}).compile(t_end=20, replicas=9)
     assert model.run(replica=7).final["x"] == model.run().final["x"][7]
+
+
+def test_a_narrow_cell_of_a_cyclic_table_is_met_in_every_turn():
+    cam = integral("lookup([0, 3, 3.01, 3.02, 6.3], [0, 0, 1, 0, 0], (100*position) % (2*pi))")
+    assert_allclose(cam.run(t_end=20 * np.pi).final["x"], 1000 * 0.01 / 100, rtol=1e-4)

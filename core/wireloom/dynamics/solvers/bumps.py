@@ -14,6 +14,7 @@ from wireloom.ir.elementary.powers import HYPOT, POWER
 from wireloom.ir.node import CONSTANT, Node, dependents, rebuild, rewrite, symbol, walk
 from wireloom.ir.primitives.elementwise import ABSOLUTE, ADD, DIVIDE, FMA, MULTIPLY, bit_or, where
 from wireloom.ir.primitives.movement import full
+from wireloom.ir.primitives.newton import residuals_at_roots
 from wireloom.ir.primitives.reductions import REDUCE, reduce
 from wireloom.ir.program import Variable, assign, repeat, when
 
@@ -29,7 +30,7 @@ class Bumps:
     """Watches the divisors in the slope that are a constant plus products or powers of what moves."""
 
     def __init__(self, system: System) -> None:
-        order = walk(system.derivative.values)
+        order = walk([*system.derivative.values, *residuals_at_roots(walk(system.derivative.values))])
         moving = dependents(order, [system.x, system.time, *system.functions])
         curved = dependents(order, [node for node in order if _factors(node, moving)])
         # A divisor without a constant term, such as a distance cubed, has a pole, which the steps feel from afar.

@@ -20,6 +20,7 @@ from wireloom.ir.elementary.trigonometric import COS, SIN
 from wireloom.ir.node import Node, dependents, rebuild, rewrite, symbol, walk
 from wireloom.ir.primitives.elementwise import bit_or, cast, fma, where
 from wireloom.ir.primitives.movement import full
+from wireloom.ir.primitives.newton import residuals_at_roots
 from wireloom.ir.primitives.reductions import reduce
 from wireloom.ir.program import Variable, assign, loop, repeat, when
 
@@ -49,7 +50,8 @@ class Resolution:
 
     def __init__(self, problem: Problem) -> None:
         system = problem.system
-        order = walk(system.derivative.values)
+        self._in_loops = residuals_at_roots(walk(system.derivative.values))
+        order = walk([*system.derivative.values, *self._in_loops])
         moving = dependents(order, [system.x, system.time, *system.functions])
         self._problem = problem
         self._system = system
@@ -97,7 +99,7 @@ class Resolution:
 
         # An exponential that is too small to show in the slope now may be raised by what moves its argument.
         exponents = [call.args[0] for call in self.calls if call.op in _STEEP]
-        watched = Part(rewrite([*self._system.derivative.values, *exponents], {}, shifted))
+        watched = Part(rewrite([*self._system.derivative.values, *self._in_loops, *exponents], {}, shifted))
         sizes = {shift: _uneven(shift, place) for place, shift in enumerate(shifts.values())}
         lasts = [Variable.holding(full(value.shape, 0.0)) for value in watched.values]
         differs = Variable.holding(False)

@@ -26,6 +26,8 @@ STRETCH = 1.01
 FEWEST_STEPS = 16
 FEWEST_FORCED_STEPS = 100
 """Without `dt`, a run takes at least so many steps; more if its equations read the time, and so may hold a pulse."""
+FEWEST_OPAQUE_STEPS = 1000
+"""The same if they call Python, whose pulses only the stages can find. They find what the default rows show."""
 JUMP_UNDERESTIMATE = 200.0
 """How many times the error of a step across a jump can exceed its estimate."""
 MOST_SHARING = 4
@@ -67,7 +69,8 @@ class AdaptiveStepper(Stepper):
         self._resolution = Resolution(problem)
         self._bumps = Bumps(problem.system)
         self._duration = problem.horizon - problem.system.t_start.get()
-        share = self._duration * (1 / (FEWEST_FORCED_STEPS if problem.reads_time else FEWEST_STEPS))
+        fewest = FEWEST_FORCED_STEPS if problem.reads_time else FEWEST_STEPS
+        share = self._duration * (1 / (FEWEST_OPAQUE_STEPS if problem.is_opaque else fewest))
         default = smaller(larger(share, 16 * _shortest_step(problem.horizon)), 1e300)
         self._largest_step = where(problem.largest_step < np.inf, problem.largest_step, default)
 

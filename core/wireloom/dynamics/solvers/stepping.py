@@ -10,9 +10,10 @@ from wireloom.dynamics.state_names import StateNames
 from wireloom.dynamics.system import NOTHING_FAILS, Part, System
 from wireloom.dynamics.timebase import ROUNDING
 from wireloom.ir.node import Node, constant, dependents, rewrite, walk
-from wireloom.ir.primitives.callbacks import CALL
+from wireloom.ir.primitives.callbacks import CALL, LIKE
 from wireloom.ir.primitives.elementwise import CEIL, COPYSIGN, FLOOR, RINT, SQRT, TRUNC, fma
 from wireloom.ir.primitives.movement import VIEW
+from wireloom.ir.primitives.newton import residuals_at_roots
 from wireloom.ir.primitives.reductions import work_of
 from wireloom.ir.program import Variable, assign
 from wireloom.ir.subroutines import Subroutine
@@ -115,6 +116,18 @@ class Problem:
         """Whether the slope changes with time between instants, as it does through a delay."""
         system = self.system
         return not {system.time, *system.functions}.isdisjoint(walk(system.derivative.values))
+
+    @cached_property
+    def is_opaque(self) -> bool:
+        """Whether the slope calls Python on something that moves, with no trace to show what happens in there."""
+        system = self.system
+        roots = [*system.derivative.values, *residuals_at_roots(walk(system.derivative.values))]
+        order = walk(roots)
+        untraced = set(roots)
+        for node in (node for node in reversed(order) if node in untraced):
+            untraced.update(node.args[1:] if node.op is LIKE else node.args)
+        moving = dependents(order, [system.x, system.time, *system.functions])
+        return any(node.op is CALL for node in moving & untraced)
 
     @cached_property
     def may_switch(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -84,6 +84,12 @@ def fixed_point(unknowns: list[Node], values: list[Node], guesses: list[Node]) -
     residual = reshape(merge([[pack(rewrite(values, replaced)) - z]])[0], z.shape)
     equations = Equations(z, known, residual, _slopes(residual, z), (unknowns, values))
     return unpack(_root(equations, pack(guesses), given), shapes)
+
+
+def residuals_at_roots(order: Iterable[Node]) -> list[Node]:
+    """Return the equations of each `ROOT` among some nodes, at its solution. That shows what they compute inside."""
+    roots = (node for node in order if node.op is ROOT)
+    return [rewrite([r.attr.residual], {r.attr.unknown: r, r.attr.known: r.args[1]})[0] for r in roots]
 
 
 def _slopes(residual: Node, z: Node) -> Node:
