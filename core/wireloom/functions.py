@@ -32,7 +32,6 @@ __all__ = [
     "step",
     "stop_gradient",
     "swtch",
-    "with_slope_of",
     "xlogy",
 ]
 
@@ -123,12 +122,6 @@ def lgamma(x: Any) -> Any:
 def xlogy(x: Any, y: Any) -> Any:
     """Return x*log(y), and 0 where x is 0. If y is a traced softmax, no underflow spoils the value or the slope."""
     return weighted_log(_floats(x), _floats(y))
-
-
-def with_slope_of(value: Any, other: Any) -> Any:
-    """Return `value`, with the derivatives of `other`, which has the same shape."""
-    value, other = _floats(value), _floats(other)
-    return value._call("with_slope_of", value, other) if isinstance(value, Operators) else value
 
 
 def stop_gradient(x: Any) -> Any:

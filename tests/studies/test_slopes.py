@@ -83,8 +83,8 @@ def test_the_slopes_on_a_kink_are_those_just_beside_it(steps):
 
 def slopes(blocks, names, t_end=2, **settings):
     """Return the size of the final slopes of some signals in the parameter k, at k = 1."""
-    moments = wl.propagate(diagram(blocks, "k = { normal = [1, 1] }"), t_end=t_end, record=names, **settings)
-    return [moments.std[name][-1] for name in names]
+    moments = wl.propagate(diagram(blocks, "k = { normal = [1, 0.01] }"), t_end=t_end, record=names, **settings)
+    return [100 * moments.std[name][-1] for name in names]
 
 
 @pytest.mark.parametrize(

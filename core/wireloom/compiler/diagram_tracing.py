@@ -19,6 +19,7 @@ from wireloom.compiler.schedule.clocks import Clocks, Timing, settle_clocks
 from wireloom.compiler.schedule.signals import Signals
 from wireloom.compiler.schedule.tasks import Tasks
 from wireloom.compiler.schedule.white_noise import check_white_noise
+from wireloom.compiler.switches.roundings import smooth_roundings
 from wireloom.dynamics.solvers.builtin import SOLVERS
 from wireloom.dynamics.solvers.solver import Solver
 from wireloom.errors import DiagramError, did_you_mean
@@ -67,6 +68,8 @@ def trace(flat: Flat, settings: ProgramSettings, needs: Needs = Needs.NOTHING) -
     check_moving_delays(signals)
     apply_enables(signals)
     apply_triggers(signals)
+    if settings.smoothed:
+        smooth_roundings(signals)
     resolve_field_rates(signals)
     if needs != Needs.NOTHING:
         refuse_random_times(signals)

@@ -33,6 +33,8 @@ class ProgramSettings:
     """Call the entity nodes as Python, without trying to trace them."""
     disturbed: tuple[Ref, ...] = ()
     """The outputs to which tracing adds an unknown, which a pass must then give a value."""
+    smoothed: frozenset[tuple[str, int]] = frozenset()
+    """The roundings in whose place tracing puts their mean, each by its block and its number there."""
 
     @classmethod
     def of(cls, settings: Settings, ensemble: bool = False) -> Self:

@@ -80,6 +80,8 @@ class Signals:
         """The methods that run as Python."""
         self.disturbances: dict[Task, Node] = {}
         """The unknown that is added to each output in the setting `disturbed`."""
+        self.smoothed: dict[tuple[str, int], Node] = {}
+        """The argument, in steps, of each rounding in the setting `smoothed`."""
         self.parameters: dict[str, Node] = {}
         self._formula_cache: dict[Source, _Evaluation] = {}
         self._parameter_values: dict[Node, np.ndarray | Distribution] = {}

@@ -6,10 +6,11 @@ import numpy as np
 
 from wireloom.compiler.switches.numbering import Numbering, traced
 from wireloom.ir.elementary.powers import CBRT, POWER
-from wireloom.ir.node import CONSTANT, Node
+from wireloom.ir.node import CONSTANT, Node, constant, rewrite
 from wireloom.ir.primitives import elementwise as e
 from wireloom.ir.primitives.callbacks import LIKE
-from wireloom.ir.primitives.movement import uniform_value
+from wireloom.ir.primitives.movement import full, uniform_value
+from wireloom.ir.primitives.reductions import reduce
 
 TRIALS = 32
 """At how many arbitrary points the two sides are compared."""
@@ -30,10 +31,12 @@ class Continuity:
         self._number = number
         self._random = np.random.default_rng(0)
 
-    def jumps(self, comparisons: Mapping[Node, bool], pinned: Node, level: Node) -> bool:
-        """Tell whether a root jumps where `pinned` equals `level`. Each comparison comes with its value on one side."""
+    def jumps(self, alike: Sequence[Node], moving: Container[Node]) -> bool:
+        """Tell whether a root jumps where some comparisons of the very same operands flip."""
+        comparisons = {node: self._number(node.args[0]) < self._number(node.args[1]) for node in alike}
+        pinned, level = sorted(alike[0].args, key=lambda arg: arg not in moving)
         arbitrary: dict[int, np.ndarray] = {}
-        sides = [_Side(self._number, self._random, arbitrary) for _ in range(2)]
+        sides = [ArbitraryValues(self._number, self._random, arbitrary) for _ in range(2)]
         for side, is_flipped in zip(sides, (False, True), strict=True):
             side.values[self._number(pinned)] = side.value(level)
             side.values |= {self._number(n): np.full(TRIALS, holds ^ is_flipped) for n, holds in comparisons.items()}
@@ -51,6 +54,31 @@ class Continuity:
         # Where the slope is infinite, as in sign(x)*sqrt(abs(x)), a state reaches the kink in a finite time and stays.
         return any(side.has_met_root_of_zero for side in sides)
 
+    def matters(self, alike: Sequence[Node]) -> Node:
+        """Return where flipping such comparisons would change anything, for the other values that they meet now."""
+        followed = dict.fromkeys(alike)
+        ends = []
+        pending = list(alike)
+        while pending:
+            node = pending.pop()
+            users = self._users.get(node, ())
+            if node in self._roots or any(user.op not in _MAY_HEAL for user in users):
+                ends.append(node)
+                continue
+            pending += [user for user in users if user not in followed]
+            followed |= dict.fromkeys(users)
+        first = self._number(alike[0].args[0])
+        unchanged = {arg: arg for node in followed for arg in node.args if arg not in followed}
+        one_side, other_side = (
+            rewrite(ends, unchanged | {n: full(n.shape, (self._number(n.args[0]) == first) ^ flip) for n in alike})
+            for flip in (False, True)
+        )
+        matters = constant(False)
+        for one, other in zip(one_side, other_side, strict=True):
+            differs = (one != other) & (one == one) & (other == other)
+            matters = matters | (differs if differs.shape == alike[0].shape else reduce("any", differs))
+        return matters
+
 
 def _differ(one: np.ndarray, other: np.ndarray) -> bool:
     with np.errstate(all="ignore"):
@@ -60,8 +88,8 @@ def _differ(one: np.ndarray, other: np.ndarray) -> bool:
     return not is_defined.any() or bool((is_defined & ~is_close).any())
 
 
-class _Side:
-    """The values of nodes on one side, for one element of each array, with the trials along an axis."""
+class ArbitraryValues:
+    """The values of nodes at arbitrary points, for one element of each array, with the trials along an axis."""
 
     def __init__(self, number: Numbering, random: np.random.Generator, arbitrary: dict[int, np.ndarray]) -> None:
         self.values: dict[int, np.ndarray] = {}

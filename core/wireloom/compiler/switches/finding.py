@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from functools import reduce as fold
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +23,11 @@ from wireloom.compiler.switches.switch import COMPARISONS, STAIRS, Kink, Switch,
 from wireloom.ir.elementary.friction import FRICTION
 from wireloom.ir.elementary.softmax import SHIFT
 from wireloom.ir.elementary.trigonometric import ARCTAN2
-from wireloom.ir.node import CONSTANT, Node, constant, dependents, rewrite, symbol, walk
+from wireloom.ir.node import CONSTANT, Node, Shape, constant, dependents, symbol, walk
 from wireloom.ir.primitives import elementwise as e
 from wireloom.ir.primitives.algorithms import SEARCHSORTED, searchsorted
 from wireloom.ir.primitives.movement import TAKE, broadcast_to, move_axis, take
-from wireloom.ir.primitives.newton import ROOT
+from wireloom.ir.primitives.newton import ROOT, residuals_at_roots
 from wireloom.ir.primitives.reductions import REDUCE, reduce
 from wireloom.ir.trees import leaves
 
@@ -79,10 +80,10 @@ class SwitchFinder:
         order = walk([*self.slopes.values(), *self._followers])
         if not any(map(_is_not_smooth, order)):
             return Found([], [], set())
-        self._order = _needed(order, [*self.slopes.values(), *self._followers])
+        self._order = needed(order, [*self.slopes.values(), *self._followers])
         histories = [leaf for task in tasks.with_role("history") if in_histories for leaf in leaves(task.value)]
         self._roots = [*self.slopes.values(), *histories]
-        self._in_slopes = set(_needed(order, self._roots))
+        self._in_slopes = set(needed(order, self._roots))
         self._changing = dependents(order, self._sources)
         self._moving = _moving(order, self._sources)
         candidates = self._candidates()
@@ -238,14 +239,11 @@ class SwitchFinder:
         if any(node.op not in COMPARISONS for node in uses):
             return True
         # Only comparisons of the very same operands are known to flip together.
-        alike: dict[Hashable, dict[Node, bool]] = defaultdict(dict)
+        alike: dict[Hashable, list[Node]] = defaultdict(list)
         for node in uses:
-            first, second = map(self.number, node.args)
-            alike[frozenset((first, second))][node] = first < second
-        for comparisons in alike.values():
-            pinned, level = sorted(next(iter(comparisons)).args, key=lambda arg: arg not in self._moving)
-            if self._continuity.jumps(comparisons, pinned, level):
-                return True
+            alike[frozenset(map(self.number, node.args))].append(node)
+        if any(self._continuity.jumps(comparisons, self._moving) for comparisons in alike.values()):
+            return True
         self._add_kink(switch.signal, switch.level)
         return False
 
@@ -271,12 +269,23 @@ class SwitchFinder:
                 self._kinks[self.number(grid), self.number(query), end] = Kink(query, take(grid, near), limit)
 
     def _add_kinks_in_loop(self, root: Node) -> None:
-        """Watch all that is not smooth in an algebraic loop. Its jumps are left to step control, as kinks are."""
-        equations = root.attr
-        (residual,) = rewrite([equations.residual], {equations.unknown: root, equations.known: root.args[1]})
-        for node in walk([residual], {root, *walk([root])}):
-            if _is_not_smooth(node) and node.args[0].kind == "f" and not self._is_idle(node):
-                self._add_kinks(node)
+        """Watch all that is not smooth in an algebraic loop. Its jumps are left to step control, as kinks are.
+
+        Two jumps in one step may undo each other, as the sides of a window do. The product of their gaps then passes 0
+        and comes back, so that is watched too.
+        """
+        gaps: dict[Shape, dict[Hashable, Node]] = defaultdict(dict)
+        for node in walk(residuals_at_roots([root]), {root, *walk([root])}):
+            if not _is_not_smooth(node) or node.args[0].kind != "f" or self._is_idle(node):
+                continue
+            self._add_kinks(node)
+            if node.op in STAIRS:
+                position = stair_position(node)
+                gaps[node.shape][self.number(position)] = np.sin(np.pi * position)  # type: ignore[assignment]
+            elif node.op in COMPARISONS:
+                gaps[node.shape][frozenset(map(self.number, node.args))] = node.args[0] - node.args[1]
+        for alike in gaps.values():
+            self._add_kink(fold(e.multiply, alike.values()))
 
     def _find_feedback(self, switches: list[Switch]) -> None:
         """Find the switches that act on the derivative of a state which they read."""
@@ -296,7 +305,7 @@ class SwitchFinder:
             switch.may_slide = has_rate and any(switch in acting.get(self.slopes[state], ()) for state in states)
 
 
-def _needed(order: list[Node], roots: Iterable[Node]) -> list[Node]:
+def needed(order: list[Node], roots: Iterable[Node]) -> list[Node]:
     """Return the nodes that shape the roots: not those that only feed Python under `debug`, or a softmax's shift."""
     needed = set(roots)
     for node in reversed(order):

@@ -14,7 +14,6 @@ from numpy.typing import DTypeLike
 from wireloom.ir.node import CONSTANT, DTYPES, Node, Operand
 from wireloom.ir.operators import IMPLEMENTATIONS, implements
 from wireloom.ir.primitives import elementwise as e
-from wireloom.ir.primitives.callbacks import like
 from wireloom.ir.primitives.elementwise import cast, promote, where
 from wireloom.ir.primitives.movement import as_node, broadcast_to, full
 
@@ -287,6 +286,5 @@ IMPLEMENTATIONS.update(
         np.iscomplexobj: lambda x: False,
         np.isrealobj: lambda x: True,
         "stop_gradient": e.stop_gradient,
-        "with_slope_of": like,
     }
 )

@@ -99,6 +99,8 @@ class Block(metaclass=BlockType):
     only_observes: ClassVar[bool] = False
     """True marks a block that only gathers statistics of its inputs. `propagate` and `linearize` leave it out if
     nothing reads it."""
+    quantizes: ClassVar[bool] = False
+    """True marks a block whose roundings stand for a finite resolution. A linear model takes each as a gain."""
     edge_guards: ClassVar[tuple[str, ...]] = ()
     """The guards for which only a true crossing counts, as for a counter. Any other guard that has changed sides while
     its subsystem was disabled fires when that is enabled again."""
@@ -172,14 +174,6 @@ class Block(metaclass=BlockType):
         """Return a block with the same fields and ports, whose noise is Gaussian with the same mean and covariances.
 
         `propagate` and `fit` call it on the specialized block, and use the result. Make that with `as_type`.
-        """
-        return self
-
-    def as_unit_gain(self, rounds: bool) -> "Block":
-        """For a block that rounds: return one with the same fields and ports, whose slope is 1. Make it with `as_type`.
-
-        `linearize` and `margins` ask for one that still `rounds` its value. `propagate` asks for one that does not,
-        with a further output `steps`: the input in units of the rounding's step.
         """
         return self
 

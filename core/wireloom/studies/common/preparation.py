@@ -1,6 +1,5 @@
 """From a diagram and settings to a study's build, which is cached, so that the next call starts warm."""
 
-import copy
 import hashlib
 import pickle
 import sys
@@ -14,6 +13,7 @@ from wireloom.compiler.flatten.names import Source
 from wireloom.compiler.pipeline import Build, Pass, build_diagram
 from wireloom.compiler.program_settings import ProgramSettings
 from wireloom.compiler.schedule.tasks import sources_of
+from wireloom.compiler.switches.roundings import RoundingName
 from wireloom.compiler.variants import form_of
 from wireloom.errors import DiagramError, quoted
 from wireloom.host.cache import Cache
@@ -52,6 +52,8 @@ class Study:
     settings: Settings
     model_builds: Cache | None
     """The cache of builds, if the subject is a compiled model."""
+    smoothed: frozenset[RoundingName] = frozenset()
+    """The roundings that its builds replace by their means."""
 
     @classmethod
     def of(cls, subject: Subject, overrides: Mapping[str, Any], parameters: Mapping[str, Any] = {}) -> Self:
@@ -112,17 +114,6 @@ class Study:
         blocks = {path: replace(e, block=type(e.block).as_gaussian(e.block)) for path, e in self.flat.blocks.items()}
         return replace(self, flat=replace(self.flat, blocks=blocks))
 
-    def with_unit_gains(self, paths: Iterable[str], rounds: bool) -> Self:
-        """Return the study in which those of the blocks that round have the slope 1. See `Block.as_unit_gain`."""
-        given = self.flat.blocks
-        blocks = dict(given)
-        for path in paths:
-            block = blocks[path].block
-            blocks[path] = replace(blocks[path], block=type(block).as_unit_gain(block, rounds))
-        names = copy.copy(self.flat.names)
-        names.blocks = names.blocks | {path: e.block for path, e in blocks.items() if e.block is not given[path].block}
-        return replace(self, flat=replace(self.flat, blocks=blocks, names=names))
-
     def _without_blocks(self, paths: set[str]) -> Self:
         flat, record = self.flat, self.settings.record
         blocks = {path: entry for path, entry in flat.blocks.items() if path not in paths}
@@ -133,9 +124,10 @@ class Study:
 
     def build(self, *passes: Pass, ensemble: bool = False) -> Build:
         """Return the diagram built with some passes. It is made anew unless it would equal a build made before."""
-        settings = ProgramSettings.of(self.settings, ensemble)
+        settings = replace(ProgramSettings.of(self.settings, ensemble), smoothed=self.smoothed)
         # A pass may put the moments of a distribution into the program.
-        return self.cached((ensemble, passes), lambda: build_diagram(self.flat, settings, passes), bool(passes))
+        key = ensemble, passes, self.smoothed
+        return self.cached(key, lambda: build_diagram(self.flat, settings, passes), bool(passes))
 
     def cached(self, key: Hashable, make: Callable[[], T], reads_distributions: bool = False) -> T:
         """Return what `make` traces from the diagram, unless it is known by this key for parameters of these forms."""

@@ -88,7 +88,6 @@ def linear_equations(
     first |= {name: np.asarray(value) for name, value in solved.items() if name not in passed}
     unknowns = Unknowns.starting_from(study, subject, first, f"{caller} in")
     study = unknowns.study.without_ensemble().updated(record=None, solver=None)
-    study = study.with_unit_gains(study.flat.blocks, rounds=True)
     if at is None or isinstance(at, Trim):
         refuse_listed_values(caller, study.flat)
 

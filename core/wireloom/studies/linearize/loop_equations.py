@@ -1,7 +1,7 @@
 """The equations between some inputs and outputs of a diagram, with some signals cut open."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -101,6 +101,7 @@ class LoopEquations:
         self.inputs = [name for e in inputs for name in element_names(e.name, e.places(symbols[e.ref]).shape)]
         pairs = zip(ports.outputs, outputs, strict=True)
         self.outputs = [title for name, node in pairs for title in element_names(name, node.shape)]
+        self._caller = caller
         self._opened = ports.opened
         results = [*outputs, *(cut_rows[column] for column in self._cut_columns)]
         delays = [memory.delay for memory in kept if memory.delay is not None]
@@ -109,11 +110,9 @@ class LoopEquations:
     def at(self, point: Point) -> tuple[Hybrid, dict[str, float]]:
         """Return the linear equations, and the rate of each state that is not at rest."""
         equations = self.equations
+        point = replace(point, gains={gain.symbol for gain in equations.gains if gain.is_quantizer})
         local = equations(point)
-        size = len(equations.names)
-        slopes = self._cut_open(local.slopes, size)
-        columns = [*range(size), *(size + column for column in self._input_columns)]
-        slopes = slopes[: size + len(self.outputs)][:, columns]
+        slopes = self._slopes(local)
         rows = [*equations.names, *self.outputs]
         rates = np.where(equations.kinds == "continuous", local.enters, 0.0)
         for row in np.flatnonzero(np.isnan([*rates, *local.results[: len(self.outputs)]]))[:1]:
@@ -124,12 +123,32 @@ class LoopEquations:
                 f"{[*equations.names, *self.inputs][column]!r} is {slopes[row, column]}. "
                 "Choose another operating point, with other first values or with 'at'."
             )
+        self._refuse_unclear_roundings(point, slopes)
         delays = iter(local.extras)
         elements = []
         for memory, span in zip(equations.memories, equations.spans, strict=True):
             delay = 0.0 if memory.delay is None else float(next(delays))
             elements += [Element(name, memory.kind, memory.timing, delay) for name in equations.names[span]]
         return Hybrid(slopes, elements), self._drift(local)
+
+    def _slopes(self, local: Local) -> np.ndarray:
+        """Return the slopes of the memories and the outputs, in the memories and the inputs."""
+        size = len(self.equations.names)
+        columns = [*range(size), *(size + column for column in self._input_columns)]
+        return self._cut_open(local.slopes, size)[: size + len(self.outputs)][:, columns]
+
+    def _refuse_unclear_roundings(self, point: Point, slopes: np.ndarray) -> None:
+        """Refuse a rounding that is not plainly a quantizer, if the model would be another with a gain in its place."""
+        gains = set(point.gains)
+        for gain in (gain for gain in self.equations.gains if not gain.is_quantizer):
+            gains.add(gain.symbol)
+            if not np.array_equal(self._slopes(self.equations(replace(point, gains=gains))), slopes):
+                raise DiagramError(
+                    f"{self._caller} cannot take {gain.where}: a rounding in it has the slope 0 for a signal that "
+                    "stays on one step, and the gain 1 for one that moves over many. For the first, as for a gear, "
+                    "write stop_gradient(floor(...)). For the second, as for a sensor, write step*round(x/step) or "
+                    "use a Quantizer, and do not subtract x from that."
+                )
 
     def _cut_open(self, slopes: np.ndarray, size: int) -> np.ndarray:
         """Let each cut signal be an input, in the place of its disturbance. That is one pivot of the matrix."""

@@ -94,7 +94,7 @@ def margins(
     if not np.nan_to_num(values).any():
         raise DiagramError(
             f"There is no loop through {signal!r} at this point: nothing of a change there comes back to it. A limit "
-            "may be active, or the loop may pass a comparison or rounding, which has no slope."
+            "may be active, or the loop may pass a comparison, which has no slope."
         )
     with np.errstate(all="ignore"):
         unit = _crossovers(omega, values, response, lambda value: np.log(abs(value)))

@@ -1,6 +1,6 @@
 """The values and the slopes of a diagram's equations at any operating point, from one trace."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
@@ -30,6 +30,7 @@ from wireloom.results.exports import element_names
 from wireloom.studies.common.preparation import Study
 from wireloom.studies.common.refusals import refuse_processes, refuse_python, refuse_unaveraged
 from wireloom.studies.local.memories import Memory, named_leaves
+from wireloom.studies.local.rounding_gains import rounding_gains
 
 _JUST_AFTER_ZERO = 1e-300
 
@@ -50,6 +51,8 @@ class Point:
     held: Mapping[str, np.ndarray] = field(default_factory=dict)
     guesses: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Where the solutions of algebraic loops start, by the paths of their cuts."""
+    gains: Collection[Node] = frozenset()
+    """The symbols of those gains of roundings that are 1. The others are 0."""
 
 
 @dataclass(frozen=True)
@@ -101,10 +104,11 @@ class Equations:
         columns = [*(memory.symbol for memory in kept), *inputs]
         self._count = sum(node.size for node in columns)
         check_fits(16 * self._count**2, "The matrices", f"Give {caller} a smaller diagram.")
-        self._values = values = _Values(signals, memories, kept)
+        self.gains, with_gains = rounding_gains(signals, memories, [*(m.enters for m in kept), *results], inputs)
+        self._values = values = _Values(signals, memories, kept, with_gains, [gain.symbol for gain in self.gains])
 
         entering = values.with_slopes([values.entering[memory] for memory in kept])
-        rows = [*entering, *values.with_slopes(results)]
+        rows = [*entering, *values.with_slopes(with_gains(results))]
         slopes = self._slopes(columns, rows) if self._count else [full((*row.shape, 0), 0.0) for row in rows]
         groups = [columns[: len(kept)], entering, rows[len(kept) :], slopes, values.with_slopes(extras)]
         self._lengths = [len(group) for group in groups]
@@ -168,14 +172,22 @@ def _computer(roots: list[Node], symbols: list[Node]) -> Callable[[Sequence[np.n
 class _Values:
     """What each symbol of a traced diagram is at an operating point."""
 
-    def __init__(self, signals: Signals, memories: Sequence[Memory], kept: Sequence[Memory]) -> None:
+    def __init__(
+        self,
+        signals: Signals,
+        memories: Sequence[Memory],
+        kept: Sequence[Memory],
+        with_gains: Substitution,
+        gains: Sequence[Node],
+    ) -> None:
         self._signals = signals
-        self._given: dict[Node, tuple[str, str]] = {}
+        self._given: dict[Node, tuple[str, str]] = dict.fromkeys(gains, ("gains", ""))
         """The symbols that a `Point` gives, each with the name of its table and its key."""
         self._definitions: dict[Node, Node] = {}
         """What the values of states and held outputs are computed from."""
         in_samples = Substitution({signals.for_sample: constant(1.0)})
-        self.entering = {m: in_samples([m.enters])[0] if m.kind == "held" else m.enters for m in memories}
+        pairs = zip(memories, with_gains(memory.enters for memory in memories), strict=True)
+        self.entering = {m: in_samples([enters])[0] if m.kind == "held" else enters for m, enters in pairs}
         self._samples = {memory.symbol: self.entering[memory] for memory in memories if memory.kind == "held"}
         self._guesses = {
             guess: self._given_or("guesses", cut.path, start)
@@ -251,6 +263,8 @@ class _Values:
         if node is self._signals.time:
             return np.asarray(point.t + time_tolerance(point.t, point.t) + _JUST_AFTER_ZERO)
         table, name = self._given[node]
+        if table == "gains":
+            return np.asarray(float(node in point.gains))
         value = np.asarray(getattr(point, table).get(name, np.nan), float)
         if value.shape == node.shape:
             return value

@@ -16,6 +16,7 @@ from wireloom.compiler.schedule.signals import Signals
 from wireloom.compiler.schedule.tasks import BlockState, Task, tracks
 from wireloom.errors import DiagramError
 from wireloom.ir.node import Node, constant
+from wireloom.ir.primitives.elementwise import TO_FLOAT
 from wireloom.ir.primitives.movement import broadcast_to
 from wireloom.ir.trees import leaves
 
@@ -92,8 +93,7 @@ def _reached(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]
     pending = list(starts)
     while pending:
         node = pending.pop()
-        # A truth value or an index passes on no slope.
-        if node not in found and node.kind == "f":
+        if node not in found:
             found.add(node)
             pending += neighbours(node)
     return found
@@ -109,7 +109,11 @@ class Paths:
         sources = {memory.symbol: memory.enters for memory in memories} | dict(cuts)
 
         def before(node: Node) -> Sequence[Node]:
-            return [sources[node]] if node in sources else node.args
+            if node in sources:
+                return [sources[node]]
+            # A truth value or an index passes on no slope. An integer that becomes a float may be a reading.
+            kinds = "fi" if node.op is TO_FLOAT or node.kind == "i" else "f"
+            return [arg for arg in node.args if arg.kind in kinds]
 
         self.nodes = _reached(ends, before)
         self.memories = [memory for memory in memories if memory.symbol in self.nodes]

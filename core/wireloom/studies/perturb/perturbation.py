@@ -1,5 +1,6 @@
 """Replicas as departures from the nominal run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -7,10 +8,16 @@ import numpy as np
 
 from wireloom import later
 from wireloom.compiler.assemble.assembly import Assembly
+from wireloom.compiler.flatten.flat import ParameterValue
+from wireloom.compiler.passes.at_means import AtMeans
+from wireloom.compiler.pipeline import Build
+from wireloom.compiler.switches.roundings import RoundingName
 from wireloom.ir.trees import Tree, leaves, mapped
+from wireloom.model.settings import Settings
 from wireloom.results.result import Result
-from wireloom.run.job import replica_count
-from wireloom.studies.common.nominal import nominal_run
+from wireloom.run.job import Job, replica_count
+from wireloom.studies.common.jumps import Spreads, WithJumps, fine_roundings
+from wireloom.studies.common.nominal import added_columns, mean_values, nominal_run, run_quietly
 from wireloom.studies.common.points import Grid
 from wireloom.studies.common.preparation import ENSEMBLE_SETTINGS, Study, Subject
 from wireloom.studies.common.refusals import RefuseUnaveraged
@@ -18,6 +25,9 @@ from wireloom.studies.perturb.linear_departures import LinearDepartures
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+TRIAL_REPLICAS = 32
+"""So many replicas give a standard deviation to an eighth of itself."""
 
 
 @dataclass(eq=False)
@@ -49,8 +59,11 @@ def perturb(diagram: Subject, linear: bool = False, **settings: Any) -> Perturba
     is_single = replica_count(study.settings, study.flat.parameters) is None or study.settings.replica is not None
     if is_single and study.settings.record is None:
         study = study.updated(record=list(study.flat.top_outputs))
-    run = nominal_run(study.updated(**dict.fromkeys(ENSEMBLE_SETTINGS)), "perturb")
+    single = study.updated(**dict.fromkeys(ENSEMBLE_SETTINGS))
+    run = nominal_run(single, "perturb")
     nominal = run.result()
+    if linear:
+        study = replace(study, smoothed=_fine_roundings(single.updated(record=study.settings.record or ())))
 
     passes = (RefuseUnaveraged("perturb"), LinearDepartures()) if linear else ()
     build = study.build(*passes, ensemble=True)
@@ -70,6 +83,28 @@ def perturb(diagram: Subject, linear: bool = False, **settings: Any) -> Perturba
             job.baseline = _in_layout_of(build.assembly, run.job.build.assembly, nominal_rows[rows])
         delta = _minus_finals(grid.run(job), nominal)
     return Perturbation(replace(nominal, seed=delta.seed), delta, linear)
+
+
+def _fine_roundings(study: Study) -> frozenset[RoundingName]:
+    """Return the roundings that act as gains, by the spreads of the linear departures in a few replicas."""
+
+    def nominal_build(smoothed: frozenset[RoundingName]) -> Build:
+        return replace(study, smoothed=smoothed).build(WithJumps(), AtMeans())
+
+    def trial(at_means: Build, settings: Settings, parameters: Mapping[str, ParameterValue]) -> Spreads:
+        settings = settings.updated(seed=0, sampling=None)
+        nominal = run_quietly(Job(at_means, settings, mean_values(parameters), None))
+        values = added_columns(nominal)["jumps"]
+        build = replace(study, smoothed=at_means.settings.smoothed).build(WithJumps(), LinearDepartures())
+        squares = np.zeros_like(values)
+        for replica in range(TRIAL_REPLICAS):
+            run = run_quietly(Job(build, settings.updated(replica=replica), parameters, None))
+            # Events are located to a tolerance, so a run that one ends may have a row more or less.
+            departures = added_columns(run)["jumps"][: len(values)]
+            squares[: len(departures)] += np.square(departures)
+        return Spreads(nominal.rows()[0], values, np.sqrt(squares / TRIAL_REPLICAS))
+
+    return fine_roundings(study, nominal_build, trial, "A linear perturb", "Leave out 'linear'")
 
 
 def _in_layout_of(wanted: Assembly, own: Assembly, rows: np.ndarray) -> np.ndarray:

@@ -70,7 +70,7 @@ class WithCovariances:
 
     - "tangents PARAMETER", as (r, axis): the tangents along the axes of a random parameter;
     - "shares", as (r, noise): the variance that each noise block causes;
-    - "covariances", as (r, r): the covariances that all noise blocks cause together;
+    - "covariances", as (r, r): the covariances that all noise blocks cause together, but not for added columns;
     - "white PATH", as (r, draw): the slopes in a block's white noise, where the row reads it directly.
 
     Tangents and covariances are carried times the variable "gains", so that the solver's absolute tolerance can suit
@@ -107,7 +107,8 @@ class WithCovariances:
             new_draws.append((clock, {held: where(is_later, following, tangents.seeds[held])}))
 
         (row,) = saltation.observed(list(system.row.values))
-        check_fits(8 * row.size**2, "The covariances of the recorded signals", "Name fewer in the setting 'record'.")
+        recorded = min((place.span.start for place in assembly.added_columns.values()), default=row.size)
+        check_fits(8 * recorded**2, "The covariances of the recorded signals", "Name fewer in the setting 'record'.")
         propagations: list[TangentPropagation] = []
         along_axes = full((row.size, 0), 0.0)
         if count:
@@ -118,7 +119,7 @@ class WithCovariances:
         if sources.noises:
             _refuse_noisy_peaks(assembly)
             covariances = Covariances(tangents, fresh, gains[count:])
-            columns |= _noise_columns(covariances, row, sources.noises) if row.size else {}
+            columns |= _noise_columns(covariances, row, recorded, sources.noises) if row.size else {}
             propagations.append(covariances)
         if propagations and assembly.solver and assembly.solver.adaptive:
             assembly = _with_peaks(assembly, pack([each.magnitudes() for each in propagations]))
@@ -181,13 +182,13 @@ def _parameter_directions(assembly: Assembly, sources: _Sources) -> tuple[Mappin
     return filled(assembly.system, pieces, (count,)), spans
 
 
-def _noise_columns(covariances: Covariances, row: Node, noises: list[str]) -> dict[str, Node]:
+def _noise_columns(covariances: Covariances, row: Node, recorded: int, noises: list[str]) -> dict[str, Node]:
     """With C the matrix of the row's tangent, return the diagonal of C P C' for each noise, and their whole sum."""
     c_times_p = covariances.times(row) / covariances.gains
     c = covariances.times(row, constant(np.eye(covariances.size)))
     columns = {
         "shares": dot_along(c_times_p, c[:, :, None], 1),
-        "covariances": covariances.times(row, transpose(dot_along(c_times_p, 1.0, -1), (1, 0))),
+        "covariances": covariances.times(row[:recorded], transpose(dot_along(c_times_p[:recorded], 1.0, -1), (1, 0))),
     }
     if effects := covariances.effects([row]):
         by_draw = concatenate([transpose(effect, (1, 0)) for (effect,) in effects.values()])

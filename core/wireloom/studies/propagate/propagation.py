@@ -1,14 +1,22 @@
 """Means and covariances from one run without noise samples."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from wireloom.compiler.flatten.flat import ParameterValue
+from wireloom.compiler.pipeline import Build
+from wireloom.compiler.switches.roundings import RoundingName
 from wireloom.dynamics.loop.controls import Stage
-from wireloom.errors import DiagramError, SimulationError
+from wireloom.errors import SimulationError
+from wireloom.model.settings import Settings
 from wireloom.run.driver import Chunk
 from wireloom.run.job import Job
 from wireloom.run.single_run import SingleRun
+from wireloom.studies.common.jumps import Spreads, WithJumps, fine_roundings
 from wireloom.studies.common.nominal import added_columns, mean_values, nominal_build, run_with_progress
 from wireloom.studies.common.preparation import Study, Subject
 from wireloom.studies.common.refusals import RefusePython
@@ -20,8 +28,6 @@ MOST_STEP_GROWTH = 1000
 """A rescaled run is given up once it has taken this many times the steps of the run before it."""
 SMALLEST_PEAK = 1e-250
 """A smaller effect counts as none, since the gain that would lift it is too near to overflow."""
-LEAST_SPREAD_IN_STEPS = 2
-"""Rounding adds step**2/12 to a variance, which a unit gain leaves out. At this standard deviation, that is 2%."""
 
 
 def propagate(diagram: Subject, **settings: Any) -> Moments:
@@ -30,37 +36,33 @@ def propagate(diagram: Subject, **settings: Any) -> Moments:
     The equations are linearised along the nominal path, so the answer is exact for a linear diagram.
     """
     study = Study.of(diagram, settings).without_ensemble().without_idle_observers().with_gaussian_noise()
-    return _moments(_without_fine_rounding(study, list(study.flat.blocks)))
 
+    @cache
+    def build_with(smoothed: frozenset[RoundingName]) -> Build:
+        passes = RefusePython("propagate"), WithJumps(), WithCovariances()
+        return nominal_build(replace(study, smoothed=smoothed), "propagate", *passes)
 
-def _without_fine_rounding(study: Study, paths: list[str]) -> Study:
-    """Return the study with a unit gain for those of the blocks that round a random signal. Refuse coarse steps."""
-    blocks = study.flat.blocks
-    smooth = study.with_unit_gains(paths, rounds=False)
-    rounding = [path for path, entry in smooth.flat.blocks.items() if entry.block is not blocks[path].block]
-    if not rounding:
-        return study
-    trial = _moments(smooth.updated(record=[f"{path}.steps" for path in rounding]))
-    spreads = {path: trial.std[f"{path}.steps"].max(axis=0) for path in rounding}
-    random = [path for path in rounding if spreads[path].any()]
-    if random != rounding:
-        return _without_fine_rounding(study, random)  # The other blocks keep rounding, which may change the spreads.
-    for path in random:
-        if (least := spreads[path].min()) < LEAST_SPREAD_IN_STEPS:
-            raise DiagramError(
-                f"propagate cannot take block {path!r}: the standard deviation of its input reaches only {least:.2g} "
-                f"of its steps, and rounding acts as a gain only from {LEAST_SPREAD_IN_STEPS} on. "
-                "Use perturb, or a plain run with replicas."
-            )
-    return smooth
-
-
-def _moments(study: Study) -> Moments:
-    build = nominal_build(study, "propagate", RefusePython("propagate"), WithCovariances())
+    build = build_with(fine_roundings(study, build_with, _trial, "propagate", "Use perturb, or a plain run with replicas"))
     run = _accurate_run(Job(build, study.settings_with_end(build), mean_values(study.flat.parameters), None))
     assembly = build.assembly
     sources = noise_blocks(assembly), list(random_parameters(assembly))
     return Moments(run.result(), added_columns(run), assembly.recorded, *sources)
+
+
+def _trial(build: Build, settings: Settings, parameters: Mapping[str, ParameterValue]) -> Spreads:
+    """Return the nominal values and the standard deviations of the column "jumps"."""
+    run = _accurate_run(Job(build, settings, mean_values(parameters), None))
+    columns = added_columns(run)
+    span = build.assembly.added_columns["jumps"].span
+    variances = np.zeros_like(columns["jumps"])
+    for name, column in columns.items():
+        if name == "shares":
+            variances += column[:, span].sum(axis=-1).clip(0)
+        elif name.startswith("tangents"):
+            variances += np.square(column[:, span]).sum(axis=-1)
+        elif name.startswith("white"):
+            variances[column[:, span].any(axis=-1)] = np.inf
+    return Spreads(run.rows()[0], columns["jumps"], np.sqrt(variances))
 
 
 class _TooManyStepsError(Exception):

@@ -150,6 +150,7 @@ class _Problem:
         self._target_names = [name for text, node in system.targets.items() for name in element_names(text, node.shape)]
         self.modes: dict[str, np.ndarray] = {}
         self._holds = np.full(len(system.is_solved), np.nan)
+        self._gains: set[Node] = set()
         self._last: tuple[bytes, Local] | None = None
         self._holds = self.first_holds = self.local(np.append(self._holds[system.is_solved], unknowns.vector)).holds
 
@@ -167,7 +168,8 @@ class _Problem:
             holds[is_solved] = point[: is_solved.sum()]
             parameters = self._parameters | self._unknowns.as_parameters(point[is_solved.sum() :])
             t = self._unknowns.study.settings.t_start
-            self._last = point.tobytes(), self._system.equations(Point(t, parameters, self.modes | self.states(holds)))
+            at = Point(t, parameters, self.modes | self.states(holds), gains=self._gains)
+            self._last = point.tobytes(), self._system.equations(at)
         return self._last[1]
 
     def _residuals(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -192,7 +194,7 @@ class _Problem:
         switched: dict[str, None] = {}
         for _ in range(MOST_SWITCHINGS):
             before = self.local(point).extras
-            attempt = find_rest(self._residuals, point, system.time_scales(before))
+            attempt = self._search(point, system.time_scales(before))
             local = self.local(attempt.point)
             changes = system.switches.fired(before, local.extras)
             if not changes:
@@ -208,6 +210,16 @@ class _Problem:
             f"There is no steady state: on the way to each one, block {next(iter(switched))!r} switches, as in a limit "
             "cycle. Put a continuous element in its place."
         )
+
+    def _search(self, first: np.ndarray, time_scales: np.ndarray) -> Attempt:
+        """Search with the true slopes. Where those of roundings hide the way, come near with gains in their place."""
+        attempt = find_rest(self._residuals, first, time_scales)
+        if attempt.holds or not self._system.equations.gains:
+            return attempt
+        self._gains, self._last = {gain.symbol for gain in self._system.equations.gains}, None
+        near = find_rest(self._residuals, first, time_scales)
+        self._gains, self._last = set(), None
+        return near if near.holds else find_rest(self._residuals, near.point, time_scales)
 
     def _title(self, row: int) -> str:
         names = np.array(self._system.equations.names, str)[self._system.is_solved].tolist()
@@ -230,6 +242,10 @@ class _Problem:
         targets, free = len(self._wanted), self._unknowns.vector.size
         causes = [f"There are more targets ({targets}) than free parameters ({free})."] * (targets > free)
         causes += [f"The free parameter {name!r} has no effect there, as if a limit were reached." for name in idle]
+        causes += [
+            f"The rounding in {gain.where} may leave no exact rest: make its step tiny, for the mean of the hunting."
+            for gain in self._system.equations.gains[:1]
+        ]
         raise DiagramError(
             f"trim finds no steady state: {listed}. {''.join(f'{cause} ' for cause in causes)}Name a state that need "
             "not rest in 'ignore', free another parameter, or start nearer."
