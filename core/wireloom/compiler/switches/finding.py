@@ -281,7 +281,7 @@ class SwitchFinder:
             self._add_kinks(node)
             if node.op in STAIRS:
                 position = stair_position(node)
-                gaps[node.shape][self.number(position)] = np.sin(np.pi * position)  # type: ignore[assignment]
+                gaps[node.shape][self.number(position)] = np.sin(np.pi * position)
             elif node.op in COMPARISONS:
                 gaps[node.shape][frozenset(map(self.number, node.args))] = node.args[0] - node.args[1]
         for alike in gaps.values():

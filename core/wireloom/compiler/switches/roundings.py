@@ -97,8 +97,8 @@ class _Sum(NamedTuple):
         return _Sum(signals, roundings)
 
 
-def _agree(one: np.ndarray | float, other: np.ndarray | float) -> bool:
-    return bool(np.all(abs(one - other) < SAME_FACTOR * abs(other)))
+def _agree(one: np.ndarray, other: np.ndarray | float) -> bool:
+    return bool(np.all(np.abs(one - other) < SAME_FACTOR * np.abs(other)))
 
 
 class RoundingUses:

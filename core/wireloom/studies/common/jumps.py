@@ -170,9 +170,10 @@ class _RandomJumps:
 
     def _add_guards(self, assembly: Assembly) -> None:
         """Add the guards that change something, but for those of limits. Some tell when a switch stops sliding."""
-        guards = assembly.system.guards
+        if not (guards := assembly.system.guards):
+            return
         resets = {(task.block.path, task.name) for task in self._signals.tasks.with_role("reset")}
-        for task, place in assembly.guards if guards else ():
+        for task, place in assembly.guards:
             block = type(task.block.block)
             is_declared = (task.block.path, task.name) in resets and task.name not in block.mode_guards
             if task.role == "switch" or (is_declared and task.value in self._random):
