@@ -117,6 +117,7 @@ class PythonMethod(Callback):
     def __init__(self, number: int, call: MethodCall, numbers: tuple[Node, Node, Node]) -> None:
         self.number = number
         self.task = call.task
+        self.declares_events = bool(type(call.task.block.block).spec.crossings)
         self._call = call
         self._passed = [*(cast(node, "f") for node in numbers), *leaves((call.fields, call.values, call.defaults))]
         self._draws: list[Draw] = []

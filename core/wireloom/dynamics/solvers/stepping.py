@@ -119,7 +119,7 @@ class Problem:
 
     @cached_property
     def is_opaque(self) -> bool:
-        """Whether the slope calls Python on something that moves, with no trace to show what happens in there."""
+        """Whether the slope calls Python on something that moves, with no trace or guard to show what happens there."""
         system = self.system
         roots = [*system.derivative.values, *residuals_at_roots(walk(system.derivative.values))]
         order = walk(roots)
@@ -127,7 +127,7 @@ class Problem:
         for node in (node for node in reversed(order) if node in untraced):
             untraced.update(node.args[1:] if node.op is LIKE else node.args)
         moving = dependents(order, [system.x, system.time, *system.functions])
-        return any(node.op is CALL for node in moving & untraced)
+        return any(node.op is CALL and not node.attr.declares_events for node in moving & untraced)
 
     @cached_property
     def may_switch(self) -> bool:

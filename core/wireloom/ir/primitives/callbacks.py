@@ -21,6 +21,8 @@ class Callback:
 
     number: int
     size: int
+    declares_events: bool = False
+    """Its author has told the solver where it changes abruptly."""
 
     def first_value(self, argument: np.ndarray) -> np.ndarray:
         """Return the result before the run, when shapes are being settled."""
