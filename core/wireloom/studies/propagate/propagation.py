@@ -42,7 +42,9 @@ def propagate(diagram: Subject, **settings: Any) -> Moments:
         passes = RefusePython("propagate"), WithJumps(), WithCovariances()
         return nominal_build(replace(study, smoothed=smoothed), "propagate", *passes)
 
-    build = build_with(fine_roundings(study, build_with, _trial, "propagate", "Use perturb, or a plain run with replicas"))
+    build = build_with(
+        fine_roundings(study, build_with, _trial, "propagate", "Use perturb, or a plain run with replicas")
+    )
     run = _accurate_run(Job(build, study.settings_with_end(build), mean_values(study.flat.parameters), None))
     assembly = build.assembly
     sources = noise_blocks(assembly), list(random_parameters(assembly))
