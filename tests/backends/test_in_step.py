@@ -8,6 +8,7 @@ import wireloom as wl
 import wireloom_blocks as lib
 from wireloom.backends.cpu import backend, kernel
 from wireloom.backends.llvm import jit, refilling
+from wireloom.dynamics.loop.integration import Integration
 
 SETTINGS = {"t_end": 3, "dt": 0.01, "replicas": 150, "seed": 1, "threads": 1}
 
@@ -57,3 +58,22 @@ def test_replicas_in_step_have_the_bits_of_replicas_that_go_alone(case, monkeypa
     alone = arrays_of(case().run(**SETTINGS))
     for name, array in arrays_of(result).items():
         np.testing.assert_array_equal(array, alone[name], name)
+
+
+def test_walks_that_end_at_a_stop_take_nearly_all_their_steps_together(monkeypatch):
+    take_step = Integration._step
+
+    def counting_lone_steps_as_rejections(self):
+        rejections = self._context.replica.rejections
+        rejections.set(rejections.get() + (self._context.departures is None))
+        take_step(self)
+
+    monkeypatch.setattr(Integration, "_step", counting_lone_steps_as_rejections)
+    d = wl.Diagram(settings={"t_end": 30, "dt": 0.002, "replicas": 2000, "seed": 1, "threads": 1, "solver": "euler"})
+    d.add("w", lib.WhiteNoise(intensity=0.25))
+    d.add("x", lib.Integrator(), inputs=["1 + w"])
+    d.add("arrived", lib.Stop(), inputs=["x > 1"])
+    result = d.run()
+    assert 2000 <= result.stats["rejections"] < 0.01 * result.stats["steps"]
+    # The time has the mean 1 and the standard deviation 1/2. Steps that miss a crossing add about 0.013.
+    assert result.t_final.mean() == pytest.approx(1.013, abs=4 * 0.5 / np.sqrt(2000))

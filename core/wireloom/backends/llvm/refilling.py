@@ -134,27 +134,36 @@ class Refilling:
     def _run_in_step(self, end: Value, in_step: InStep) -> Value:
         """Give a turn to those of the waiting replicas whose meeting is the earliest. Return how many wait then."""
         builder, zero = self._builder, self._builder.literal(0)
-        leader, earliest = builder.local("i"), builder.local("f")
+        leader, start, earliest = builder.local("i"), builder.local("i"), builder.local("f")
+        are_apart = builder.local("b")
 
         def meeting(column: Pointer) -> Value:
             return self._read(column, in_step.meeting)
 
         def compare(place: Value) -> None:
             own = meeting(self._column(place))
-            with builder.when(self._apply("less", own, builder.get(earliest)), rare=True):
-                builder.set(leader, place)
-                builder.set(earliest, own)
+            with builder.when(self._apply("not_equal", own, builder.get(earliest)), rare=True):
+                builder.set(are_apart, builder.literal(True, "b"))
+                with builder.when(self._apply("less", own, builder.get(earliest))):
+                    builder.set(leader, place)
+                    builder.set(earliest, own)
+
+        def is_later(column: Pointer) -> Value:
+            return self._apply("less", builder.get(earliest), meeting(column))
 
         builder.set(leader, zero)
+        builder.set(start, zero)
+        builder.set(are_apart, builder.literal(False, "b"))
         builder.set(earliest, meeting(self._state))
         builder.count_up(end, compare)
         for variable, copy in in_step.leader.items():
             self._share(self._column(builder.get(leader)), variable, copy)
-        start = self._partition(zero, end, lambda column: self._apply("less", builder.get(earliest), meeting(column)))
-        first, packs = self._packs_of(start, end)
+        with builder.when(builder.get(are_apart)):
+            builder.set(start, self._partition(zero, end, is_later))
+        first, packs = self._packs_of(builder.get(start), end)
         self._turns.in_step(first, packs)
         self._spend(packs)
-        return self._partition(start, end, lambda column: self._read(column, in_step.is_waiting))
+        return self._partition(builder.get(start), end, lambda column: self._read(column, in_step.is_waiting))
 
     def _share(self, column: Pointer, variable: Variable, copy: Variable) -> None:
         """Copy a replica's variable to a shared one."""

@@ -14,6 +14,8 @@ def written_in(statements: list[p.Statement]) -> Iterator[p.Variable]:
                 yield from values
             case p.Put(variable) | p.Call(result=variable):
                 yield variable
+            case p.Enter(routine):
+                yield from routine.writes
             case p.When(body=body):
                 yield from written_in(body)
             case p.Loop(head, _, body):
@@ -23,7 +25,8 @@ def written_in(statements: list[p.Statement]) -> Iterator[p.Variable]:
 def renamed(statements: list[p.Statement], others: Mapping[p.Variable, p.Variable]) -> list[p.Statement]:
     """Return statements that use another variable, of the same shape and kind, in place of each key of `others`.
 
-    A branch whose body is still empty keeps that very list, so that it can be filled afterwards.
+    A branch whose body is still empty keeps that very list, so that it can be filled afterwards. Subroutines, which use
+    only inputs and variables of their own, stay as they are.
     """
 
     def other(variable: p.Variable) -> p.Variable:
@@ -57,5 +60,9 @@ def renamed(statements: list[p.Statement], others: Mapping[p.Variable, p.Variabl
                 return p.Call(number, new(argument), other(result))
             case p.Declare(variable):
                 return p.Declare(other(variable))
+            case p.Prepare(nodes):
+                return p.Prepare(list(map(new, nodes)))
+            case p.Enter():
+                return statement
 
     return list(map(convert, statements))
