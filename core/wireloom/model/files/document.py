@@ -65,7 +65,7 @@ def from_document(document: Any) -> Diagram:
     if type(found := document.get("format", 1)) not in (int, float):
         raise DiagramError(f"Its format is {quoted(found)}, but must be a number without quotes: 1 or 2.")
     if found not in FORMATS:
-        raise DiagramError(f"Its format is {found}, but this release reads formats 1 and 2. Upgrade Wireloom.")
+        raise DiagramError(f"Its format is {found}, but this release reads formats 1 and 2. Use a newer Wireloom.")
     for key, value in document.items():
         if key not in _KEY_TYPES:
             raise DiagramError(

@@ -237,7 +237,7 @@ class _Archive:
         if self.index["format"] not in (1, FORMAT):
             found = self.index["format"]
             raise DiagramError(
-                f"Its format is {found!r}, but this release reads formats 1 to {FORMAT}. Upgrade Wireloom."
+                f"Its format is {found!r}, but this release reads formats 1 to {FORMAT}. Use a newer Wireloom."
             )
 
     def array(self, member: str) -> np.ndarray:
