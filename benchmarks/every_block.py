@@ -5,6 +5,7 @@
 The blocks are those of the conformance tests, which cover the registry. Each copy has its own numbers.
 """
 
+import gc
 import os
 import re
 import sys
@@ -27,7 +28,7 @@ LEFT_ALONE = ("servers", "size", "momentum", "b", "c")
 def numbered(value, i):
     """Return a field or some inputs for copy i, which has its own parameter and neighbours."""
     if isinstance(value, str):
-        return re.sub(r"\b(k|layer|source)\b", rf"\g<1>{i}", value)
+        return re.sub(r"\b(k|layer|source|copies)\b", rf"\g<1>{i}", value)
     if isinstance(value, dict):
         return {key: numbered(each, i) for key, each in value.items()}
     return type(value)(numbered(each, i) for each in value) if isinstance(value, list | tuple) else value
@@ -46,6 +47,8 @@ def copies(block, inputs):
             d.add(f"layer{i}", lib.Layer(size=1), inputs=[f"sin(k{i}*t + [0.3, 1])"])
         if "entities" in spec.ports:
             d.add(f"source{i}", lib.Arrivals(interval={"exponential": 0.2}))
+        if type(block) is lib.Join:
+            d.add(f"copies{i}", lib.Split(copies=2), inputs=[f"source{i}"])
         own = {name: value * (1 - i / 10_000) for name, value in numbers.items()}
         d.add(f"b{i}", block.replace(**numbered(has_k, i), **own), inputs=numbered(inputs, i))
         if spec.outlets:
@@ -84,6 +87,7 @@ def mixed_periods(d, i):
 
 
 def seconds(add, count):
+    gc.collect()  # Freeing the last diagram is not timed.
     start = time.process_time()
     d = wl.Diagram("Many")
     d.add("clock", lib.Integrator(), inputs=["tick"])

@@ -133,7 +133,8 @@ def _ranks(tasks: list[Task]) -> dict[Task | BlockState, int]:
     def affected(item: Task | BlockState) -> list[Task | BlockState]:
         return [*item.readers, *(item.sets if isinstance(item, Task) else ())]
 
-    components = strong_components(tasks, affected)
+    roots: list[Task | BlockState] = list(tasks)
+    components = strong_components(roots, affected)
     depth = depths(components, affected)
     components.sort(key=lambda component: depth[component[0]])
     return {item: rank for rank, component in enumerate(components) for item in component}

@@ -24,7 +24,7 @@ class Interner:
             elif node.op.build is None:
                 detail = id(node)
             else:
-                detail = node.attr if type(node.attr).__hash__ else id(node.attr)
+                detail = node.attr if type(node.attr).__hash__ is not None else id(node.attr)
             structure = (node.op, tuple(map(id, args)), detail, node.shape, node.kind)
             if structure not in self._by_structure:
                 same = node.op.build is None or all(map(operator.is_, args, node.args))
