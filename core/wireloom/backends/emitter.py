@@ -1,7 +1,7 @@
 """Emits a program's statements through a `Builder`, with masks where the lanes of a pack go different ways."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +12,7 @@ from wireloom.backends.folds import FoldEmitter
 from wireloom.backends.lowering import Branch, Compute, Definition, EachPack, Lowered, WhileLoop, lower
 from wireloom.backends.memory_layout import MemoryLayout, assign_slots, whole_lines
 from wireloom.backends.plan import Plan
+from wireloom.backends.pruning import pruned
 from wireloom.backends.scratch import Scratch
 from wireloom.ir import program as p
 from wireloom.ir.node import Node
@@ -27,20 +28,21 @@ def emit_program(
     entry: Entry,
     statements: list[p.Statement],
     lanes: int,
-    exposed: Iterable[p.Variable] = (),
+    exposed: Sequence[p.Variable] = (),
     replicas_move: bool = False,
     beside: MemoryLayout | None = None,
+    only_for_exposed: bool = False,
 ) -> MemoryLayout:
     """Write the body of a kernel for packs of `lanes` replicas, and return the layout of the memory that it needs.
 
     The `exposed` variables have memory even if the program does not use them. If `replicas_move`, the caller may copy
     a replica's state into any lane of any pack, and its tables stay behind. A program `beside` another works on
-    that one's variables and tables, and its layout serves both.
+    that one's variables and tables, and its layout serves both. With `only_for_exposed`, the caller reads no other
+    variables, so all that has no effect on those is left out.
     """
     has_vectors = builder.register_width > 1
-    plan = Plan(
-        lower(statements), lanes, has_vectors, may_group=not entry.scratch_interleaving, replicas_move=replicas_move
-    )
+    lowered = pruned(lower(statements), exposed) if only_for_exposed else lower(statements)
+    plan = Plan(lowered, lanes, has_vectors, may_group=not entry.scratch_interleaving, replicas_move=replicas_move)
     layout = beside or _layout_of_variables(plan, exposed, p.Variable((), "i", "own") if replicas_move else None)
     emitter = _StatementEmitter(builder, entry, plan, layout)
     entry.for_each_group(plan.group_size, emitter.emit_group)
@@ -132,7 +134,7 @@ class _StatementEmitter:
         lanes, storage = plan.lanes_of(variable), variable.storage
         carried = plan.is_carried(variable)
         in_memory = carried or plan.is_large(variable) or variable in plan.indexed or storage in ("shared", "own")
-        in_memory = in_memory or variable in plan.crowded_out
+        in_memory = in_memory or variable in plan.crowded_out or (storage == "kept" and self.entry.has_brief_calls)
         if variable.is_table:
             self.buffers[variable] = Buffer(
                 self.tables[variable], variable.kind, plan.lanes if storage == "table" else 1

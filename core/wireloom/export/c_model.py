@@ -133,7 +133,8 @@ class _Printer:
         arguments = {"horizon": loop.controls.horizon, "last_stage": loop.controls.last_stage}
         self.code = Variable((), "i")
         """What is wrong after a call, or 0."""
-        program = Program([*loop.statements, *self._setting_code()], loop.exposed)
+        results = [loop.replica.t, loop.replica.row_count, loop.rows.table, self.code]
+        program = Program([*loop.statements, *self._setting_code()], results)
         self.printed = PrintedProgram(program, rows, self.known, arguments)
         self.draws = self.printed.uses(self.assembly.seed)
 
@@ -223,12 +224,9 @@ class _Printer:
             "give": _lines(list(self._give())),
             "errors": _lines(list(self._errors())),
             "now": element(replica.t),
-            "disturbed": element(replica.disturbed),
             "row_count": element(replica.row_count),
             "next_row": element(self.loop.rows.clock.next),
             "code": element(self.code),
-            "stage": element(replica.stage),
-            "new": str(int(Stage.NEW)),
             "observed": str(int(Stage.OBSERVED)),
             "arrived": str(int(Stage.ARRIVED)),
         }
@@ -258,11 +256,19 @@ class _Printer:
             ("inputs->", self.inputs, self.run.inputs),
             ("state->parameters.", self.parameters, self.run.parameters),
         )
+        element, replica = self.printed.element, self.loop.replica
+        notes_changes = self.printed.uses(replica.disturbed)
+        copy = "changed |= WL_COPY({}, {});" if notes_changes else "{} = {};"
+        if notes_changes:
+            yield "int changed = 0;"
         for owner, members, signals in groups:
             for name, member in members.items():
-                heads, subscripts, index = _each_element(signals[name].location)
-                target = self.printed.element(signals[name].location.variable, index)
-                yield f"{heads}changed |= WL_COPY({target}, {owner}{member.c_name}{subscripts});"
+                location = signals[name].location
+                if self.printed.uses(location.variable):
+                    heads, subscripts, index = _each_element(location)
+                    yield heads + copy.format(element(location.variable, index), owner + member.c_name + subscripts)
+        if notes_changes:
+            yield f"{element(replica.disturbed)} = changed && {element(replica.stage)} != {int(Stage.NEW)};"
 
     def _give(self) -> Iterator[str]:
         table = self.loop.rows.table

@@ -5,7 +5,7 @@ import operator
 
 from wireloom.backends.builder import Instruction
 
-TYPES = {"f": "double", "i": "int64_t", "b": "int64_t"}
+TYPES = {"f": "double", "i": "int64_t", "b": "int"}
 MEMBERS = {"f": "f", "i": "i", "b": "i"}
 """For each kind, its member of the union that a word of memory is."""
 
@@ -48,11 +48,11 @@ ON_INTEGERS: dict[Instruction, str] = {
 }
 
 COMPARISONS: dict[Instruction, str] = {
-    "less": "-({0} < {1})",
-    "less_equal": "-({0} <= {1})",
-    "equal": "-({0} == {1})",
-    "not_equal": "-({0} != {1})",
-    "unsigned_less": "-((uint64_t){0} < (uint64_t){1})",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "equal": "{0} == {1}",
+    "not_equal": "{0} != {1}",
+    "unsigned_less": "(uint64_t){0} < (uint64_t){1}",
 }
 
 RESULT_KINDS = {"to_float": "f", "from_bits": "f", "to_int": "i", "bits": "i"} | dict.fromkeys(COMPARISONS, "b")

@@ -28,7 +28,7 @@ def initializer(items: Iterable[str]) -> str:
 
 
 class PrintedProgram:
-    """The C for one replica of a program that never calls Python.
+    """The C for one replica of a program that never calls Python, without what has no effect on its `exposed`.
 
     It defines `static void wl_run(wl_memory *memory, ...)`, whose further parameters are the `arguments`: shared
     scalars, by name. The `known` shared variables become literals. `table_rows` has the length of each table. The
@@ -46,7 +46,8 @@ class PrintedProgram:
         self._builder = CBuilder(self._module)
         self._arguments = arguments
         entry = _StructEntry(self._builder, lambda number: table_rows[self._layout.tables[number]])
-        self._layout = layout = emit_program(self._builder, entry, program.statements, 1, program.exposed)
+        layout = emit_program(self._builder, entry, program.statements, 1, program.exposed, only_for_exposed=True)
+        self._layout = layout
         sizes = {"shared": layout.shared_words, "state": layout.state_words, "scratch": layout.scratch_words}
         sizes |= {f"table{number}": table_rows[table] * table.size for number, table in enumerate(layout.tables)}
         self.arrays = {name: words for name, words in sizes.items() if words}
@@ -93,6 +94,7 @@ class _StructEntry(Entry):
     state = Pointer("memory->state")
     scratch = Pointer("memory->scratch")
     exchange = Pointer("")
+    has_brief_calls = True
 
     def __init__(self, builder: CBuilder, rows_of_table: Callable[[int], int]) -> None:
         self._builder = builder

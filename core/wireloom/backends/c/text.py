@@ -14,6 +14,7 @@ from wireloom.backends.c import instructions as c
 INDENT = "    "
 NAMES_IN_A_DECLARATION = 12
 _VARIABLE = re.compile(r"\bv\d+\b")
+_NEGATED_FLAG = re.compile(r"\(-(v\d+|1)\)|(0)")
 _WHOLE_NUMBER = re.compile(r"\(?(-?\d+)\)?")
 
 
@@ -61,7 +62,10 @@ def reachable(roots: Iterable[str], uses: Mapping[str, Iterable[str]]) -> set[st
 
 
 class CBuilder(Builder):
-    """Writes one function. A pointer is the name of an array of words, or comes from `offset`."""
+    """Writes one function. A pointer is the name of an array of words, or comes from `offset`.
+
+    The variable of a truth value holds 1 or 0, which compilers branch on best, so the value's text is its negative.
+    """
 
     def __init__(self, module: CModule) -> None:
         self._module = module
@@ -110,7 +114,7 @@ class CBuilder(Builder):
         name = f"v{len(self._kinds)}"
         self._kinds[name] = kind
         self._lines.append(_Line(self._depth, expression, name))
-        return Value(name, kind)
+        return Value(f"(-{name})" if kind == "b" else name, kind)
 
     def literal(self, number: float, kind: str = "i") -> Value:
         return Value(c.literal(number, kind), kind)
@@ -128,12 +132,14 @@ class CBuilder(Builder):
                 return self.literal(0)
         if len(args) == 2 and args[0].text == args[1].text and kind != "f":
             # Compilers warn of an integer that is compared with itself.
-            args = args[0], self._define(args[1].text, kind)
+            args = args[0], self._define(_held(args[1]), kind)
         form = c.COMPARISONS.get(instruction) or (c.ON_FLOATS if kind == "f" else c.ON_INTEGERS)[instruction]
-        return self._define(form.format(*(arg.text for arg in args)), c.RESULT_KINDS.get(instruction, kind))
+        result_kind = c.RESULT_KINDS.get(instruction, kind)
+        operands = map(_held, args) if kind == result_kind else (arg.text for arg in args)
+        return self._define(form.format(*operands), result_kind)
 
     def select(self, truth: Value, if_true: Value, if_false: Value) -> Value:
-        return self._define(f"{truth.text} ? {if_true.text} : {if_false.text}", if_true.kind)
+        return self._define(f"{_held(truth)} ? {_held(if_true)} : {_held(if_false)}", if_true.kind)
 
     def call(self, name: str, body: FunctionBody, args: Sequence[Value], rare: bool = False) -> Value:
         module = self._module
@@ -142,7 +148,7 @@ class CBuilder(Builder):
             callee = CBuilder(module)
             parameters = [Value(f"a{number}", arg.kind) for number, arg in enumerate(args)]
             result = body(callee, parameters)
-            callee.statement(f"return {result.text};")
+            callee.statement(f"return {_held(result)};")
             listed = ", ".join(f"{c.TYPES[each.kind]} {each.text}" for each in parameters)
             signature = f"static {c.TYPES[result.kind]} {name}({listed})"
             module.functions[name] = callee.text(signature, [each.text for each in parameters])
@@ -163,10 +169,10 @@ class CBuilder(Builder):
         return Local(self._define("0", kind))
 
     def get(self, local: Local) -> Value:
-        return self._define(local.text, local.kind)
+        return self._define(_held(local), local.kind)
 
     def set(self, local: Local, value: Value) -> None:
-        self._lines.append(_Line(self._depth, value.text, local.text))
+        self._lines.append(_Line(self._depth, _held(value), _held(local)))
 
     def _address(self, pointer: Pointer) -> _Address:
         return self._addresses.get(pointer) or _Address(pointer)
@@ -184,7 +190,8 @@ class CBuilder(Builder):
 
     def read(self, pointer: Pointer, kind: str, width: int = 1, volatile: bool = False) -> Value:
         word = f"{self._address(pointer).word}.{c.MEMBERS[kind]}"
-        return self._define(lambda: self._module.known_words.get(word, word), kind)
+        test = " != 0" if kind == "b" else ""
+        return self._define(lambda: self._module.known_words.get(word, word) + test, kind)
 
     def write(self, pointer: Pointer, value: Value) -> None:
         self.statement(f"{self._address(pointer).word}.{c.MEMBERS[value.kind]} = {value.text};")
@@ -199,14 +206,22 @@ class CBuilder(Builder):
 
     @contextmanager
     def when(self, truth: Value, rare: bool = False) -> Iterator[None]:
-        with self._block(f"if (WL_RARELY({truth.text}))" if rare else f"if ({truth.text})"):
+        with self._block(f"if (WL_RARELY({_held(truth)}))" if rare else f"if ({_held(truth)})"):
             yield
 
     def loop(self, head: Callable[[], Value], body: Callable[[], None] | None = None) -> None:
         with self._block("for (;;)"):
-            self.statement(f"if (!{head().text}) break;")
+            self.statement(f"if (!{_held(head())}) break;")
             if body:
                 body()
+
+
+def _held(value: Value) -> str:
+    """Return a value as a variable of its kind holds it."""
+    if value.kind != "b":
+        return value.text
+    flag = _NEGATED_FLAG.fullmatch(value.text)
+    return flag[1] or flag[2] if flag else f"({value.text} != 0)"
 
 
 def _known_integer(value: Value) -> int | None:
