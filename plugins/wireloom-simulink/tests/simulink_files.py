@@ -21,7 +21,7 @@ class Block:
 
 
 def B(kind, *inputs, **parameters):
-    """A block. The keywords `blocks`, `mask`, `initialization`, `script`, `enable` and `trigger` are its structure."""
+    """A block. The keywords in `_STRUCTURE` are its structure, and the others its parameters."""
     if "/" in kind:
         return Block("Reference", inputs, {"SourceBlock": kind} | parameters)
     return Block(kind, inputs, parameters)
@@ -34,7 +34,8 @@ def function(script, inputs, outputs):
     return B("SubSystem", *inputs.values(), blocks=ports, script=script, SFBlockType="MATLAB Function")
 
 
-_STRUCTURE = {"blocks", "mask", "initialization", "script", "enable", "trigger"}
+_STRUCTURE = {"blocks", "mask", "initialization", "script", "enable", "trigger", "ifaction"}
+_CONTROL_PORTS = "enable", "trigger", "ifaction"
 
 
 def _plain(block):
@@ -43,7 +44,7 @@ def _plain(block):
 
 def _lines(blocks):
     for name, block in blocks.items():
-        ends = [*enumerate(block.inputs, 1), *((port, block.parameters.get(port)) for port in ("enable", "trigger"))]
+        ends = [*enumerate(block.inputs, 1), *((port, block.parameters.get(port)) for port in _CONTROL_PORTS)]
         for port, wire in ends:
             if wire is not None:
                 wire, _, label = wire.partition("=")

@@ -16,7 +16,9 @@ U = T - 1.75
 V = np.stack([U, 2 * U, T], axis=1)
 M = np.array([[1, 2, 3], [4, 5, 6]])
 PULSES = np.array([0, 1, 1, 0, 0, 1, 1, 0, 0])
-COMPARE = "simulink/Logic and Bit\nOperations/Compare\nTo Constant"
+LOGIC = "simulink/Logic and Bit\nOperations"
+COMPARE = f"{LOGIC}/Compare\nTo Constant"
+BACKWARD = "Integration: Backward Euler"
 
 
 def pid(*inputs, **parameters):
@@ -65,6 +67,9 @@ STATIC = {
     "row_gain": (B("Gain", "v", Gain="[1 2 3]", Multiplication="Matrix(K*u)"), V @ M[0]),
     "right_gain": (B("Gain", "gains", Gain="[1 2 3; 4 5 6]", Multiplication="Matrix(u*K)"), np.outer(U, [1, -2]) @ M),
     "saturated": (B("Saturate", "u"), np.clip(U, -0.5, 0.5)),
+    "dead": (B("DeadZone", "u"), U - np.clip(U, -0.5, 0.5)),
+    "polynomial": (B("Polyval", "v", Coefs="[3, 2, -10]"), 3 * V**2 + 2 * V - 10),
+    "count": (B("Width", "m"), [6] * 9),
     "exponential": (B("Math", "u"), np.exp(U)),
     "modulus": (B("Math", "u", "one", Operator="mod"), U % 1),
     "remainder": (B("Math", "u", "one", Operator="rem"), np.fmod(U, 1)),
@@ -186,8 +191,21 @@ SAMPLED = {
         ),
         [0, 0, 0.5, 1, 1.25, 0, 0.5, 1, 1.25],
     ),
-    "in_z": (B("DiscreteTransferFcn", "hold"), response([1], [1, 0.5])),
-    "in_inverse_z": (B("DiscreteFilter", "hold"), signal.lfilter([1], [1, 0.5], U)),
+    "in_z": (B("DiscreteTransferFcn", "hold", SampleTime=-1), response([1], [1, 0.5])),
+    "in_inverse_z": (B("DiscreteFilter", "u", Denominator="[1 0.5]", SampleTime=0.5), signal.lfilter([1], [1, 0.5], U)),
+    "by_roots": (B("DiscreteZeroPole", "u", Poles="[0 0.5]", Gain=2, SampleTime=0.5), response([2, -2], [1, -0.5, 0])),
+    "compatible": (
+        B(
+            "DiscreteIntegrator",
+            "u",
+            SampleTime=0.5,
+            IntegratorMethod=BACKWARD,
+            InitialConditionSetting="Compatibility",
+        ),
+        np.cumsum(U) / 2,
+    ),
+    "changed": (B(f"{LOGIC}/Detect\nChange", "pulses"), np.diff(PULSES, prepend=0) != 0),
+    "fell": (B(f"{LOGIC}/Detect Fall\nNonpositive", "pulses", vinit=1), np.diff(PULSES, prepend=0) < 0),
     "system": (B("DiscreteStateSpace", "u", A=0.5, D=0, SampleTime=0.5), response([1], [1, -0.5])),
     "lag": (B("simulink/Discrete/Transfer Fcn\nFirst Order", "hold", PoleZ=0.75), response([0.25, 0], [1, -0.75])),
     "relay": (B("Relay", "seconds", OnSwitchValue=2, OffSwitchValue=1), T >= 2),
@@ -219,6 +237,12 @@ SAMPLED = {
 
 AFTER = np.maximum(T - 1, 0)
 CONTINUOUS = {
+    "slewed": (B("RateLimiter", "twice", SampleTimeMode="inherited"), -3.5 + T),
+    "play": (B("Backlash", "time", BacklashWidth=2), AFTER),
+    "old_pid": (
+        B("simulink_extras/Additional\nLinear/PID Controller", "time", SourceType="PID Controller", P=2, I=3, D=0.5),
+        2 * T + 1.5 * T**2 + 0.5 * (T > 0),
+    ),
     "integral": (B("Integrator", "v", InitialCondition=1), 1 + (V + V[0]) / 2 * T[:, None]),
     "limited": (
         B("Integrator", "one", LimitOutput="on", UpperSaturationLimit=2.2, ShowSaturationPort="on"),
@@ -408,6 +432,43 @@ def test_fixed_steps_set_the_solver_the_memory_and_the_derivative(tmp_path):
     result = run(tmp_path, shared, cases, SolverName="FixedStepAuto")
     for name, (_, expected) in cases.items():
         assert np.allclose(result[f"y_{name}"], expected, atol=1e-9), name
+
+
+def test_a_sample_sees_what_a_sampled_trigger_enable_or_reset_does_at_its_instant(tmp_path):
+    causes = {
+        "triggered": (
+            B("SubSystem", "u", trigger="pulses", blocks=inside(port=B("TriggerPort"), InitialOutput=9)),
+            [9, *[U[1]] * 4, *[U[5]] * 4],
+        ),
+        "enabled": (
+            B("SubSystem", "u", enable="pulses", blocks=inside(port=B("EnablePort"), InitialOutput=9)),
+            [9, U[1], U[2], *[U[3]] * 2, U[5], U[6], *[U[7]] * 2],
+        ),
+        "reset": (B("Integrator", "one", "pulses", ExternalReset="rising"), np.r_[0, K[:8] % 4 / 2]),
+        "reset_pid": (pid("one", "pulses", Controller="I", ExternalReset="rising"), np.r_[0, K[:8] % 4 / 2]),
+    }
+    samples = {f"{name}_sample": (B("ZeroOrderHold", name, SampleTime=0.5), y) for name, (_, y) in causes.items()}
+    result = run(tmp_path, SHARED, causes | samples)
+    for name, (_, expected) in (causes | samples).items():
+        assert np.allclose(result[f"y_{name}"], expected, atol=1e-9), name
+
+
+def test_without_booleans_a_switch_compares_a_truth_value_with_its_threshold(tmp_path):
+    blocks = SHARED | {"test": B("RelationalOperator", "u", "one"), "y": B("Switch", "time", "test", "one")}
+    for has_booleans, expected in ("on", 1), ("off", 0.5):
+        model = wl.load(write(tmp_path, blocks, "old.mdl", BooleanDataType=has_booleans))
+        assert model.run(t_end=0.5).final["y"] == expected
+
+
+def test_a_default_that_is_not_known_is_refused(tmp_path):
+    blocks = SHARED | {"a": B("DiscreteFilter", "u", SampleTime=1), "b": B("DiscreteTransferFcn", "pulses")}
+    with pytest.raises(wl.DiagramError, match=r"(?s)'a': the file leaves Denominator.*'b': the file leaves SampleTime"):
+        wl.load(write(tmp_path, blocks))
+
+
+def test_a_dashboard_is_left_out(tmp_path):
+    with pytest.warns(wireloom_simulink.ConversionWarning, match="dashboard"):
+        assert "knob" not in wl.load(write(tmp_path, SHARED | {"knob": B("KnobBlock")}))
 
 
 def test_a_ball_bounces_through_the_state_port_and_stops(tmp_path):

@@ -84,6 +84,15 @@ def test_variables_that_are_not_real_doubles_are_refused(tmp_path):
     assert refusal(model, workspace=tmp_path / "values.mat").count("not an array of real doubles") == 2
 
 
+def test_a_mat_file_that_crashes_its_reader_is_refused(tmp_path):
+    savemat(path := tmp_path / "data.mat", {"k": 2.0})
+    content = bytearray(path.read_bytes())
+    content[-16] = 14  # The numbers' type becomes that of a matrix.
+    path.write_bytes(content)
+    with pytest.raises(wl.DiagramError, match="it is damaged"):
+        wireloom_simulink.read(write(tmp_path, {"c": B("Constant", Value="k")}), path)
+
+
 def test_a_variable_that_shapes_the_diagram_is_no_parameter(tmp_path):
     blocks = {"c": B("Constant", Value="ones(1, n)*n*a")}
     d = read(write(tmp_path, blocks), script(tmp_path, "m = 1; n = m + 1; a = 5;"))

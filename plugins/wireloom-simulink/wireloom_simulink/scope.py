@@ -68,6 +68,8 @@ class Scope:
     path: tuple[str, ...] = ()
     rate: Rate | None = None
     """The sample time that a trigger or an atomic subsystem forces on the blocks."""
+    is_triggered: bool = False
+    """The blocks run only at a trigger's edges. If those come at samples, `rate` is the clock of these."""
     enabled_rate: Clock | None = None
     """The sample time of the signal that enables the subsystem, if that is discrete."""
     arguments: dict[int, Signal] = field(default_factory=dict)
@@ -102,9 +104,8 @@ class Scope:
         """Return the scope of one of this system's subsystems."""
         names = Names(self.conversion.workspace.parameters)
         path = (*self.path, self.block_names[block])
-        return Scope(
-            self.conversion, system, wl.Diagram(block.name), variables, names, self, path, self.rate, self.enabled_rate
-        )
+        timing = self.rate, self.is_triggered, self.enabled_rate
+        return Scope(self.conversion, system, wl.Diagram(block.name), variables, names, self, path, *timing)
 
     def translated(self, translate: Callable[["Scope", Block], None]) -> wl.Diagram:
         """Translate every block, and return the diagram."""

@@ -64,7 +64,12 @@ Outputs = Signal | Sequence[Signal] | Mapping[Port, Signal] | None
 Translator = Callable[["Translation"], Outputs]
 
 TRANSLATORS: dict[str, tuple[Translator, dict[str, str]]] = {}
-"""Each block type's translator, and the defaults that hold where the file has no table of its own."""
+"""Each block type's translator, and the defaults that hold where the file has no table of its own.
+
+Files since R2021 have none. Their defaults are still those that older files list under `BlockParameterDefaults`, which
+often differ from those of a block from the library, and so from the vendor's pages. A Mux has 4 inputs, for example.
+A default that no such table confirms is left out here, so a file that does not state the parameter is refused.
+"""
 
 
 def translates(*kinds: str, **defaults: str) -> Callable[[Translator], Translator]:
@@ -132,6 +137,8 @@ class Translation:
 
     def value(self, *names: str, default: str = "") -> Quantity:
         code = self.text(*names, default=default)
+        if not code and self.block.parameters.keys().isdisjoint(names):
+            raise Refusal(f"the file leaves {names[0]} at a default that is not known. Give it as a variable")
         value = self.evaluated(names[0], code)
         if not isinstance(value, np.ndarray) or not value.size:
             raise Refusal(f"{names[0]} = {_quoted(code)} is not an array of numbers")
@@ -168,6 +175,12 @@ class Translation:
             signal = replace(signal, label=line.label or signal.label)
         self.read_ports[port] = signal
         return signal
+
+    def input_count(self) -> int:
+        """Return how many inputs the file gives the block, or else the last that is wired."""
+        count = self.block.input_count or max((port for port in self.block.sources if isinstance(port, int)), default=1)
+        check_size((count,), is_symbolic=True)
+        return count
 
     def inputs(self, count: int) -> list[Signal]:
         return [self.input(port) for port in range(1, count + 1)]
@@ -308,9 +321,11 @@ class Translation:
 
     def stated_type(self) -> str | None:
         """Return the data type that the block states for its output, or None if it is inherited."""
-        stated = self.text("OutDataTypeStr", "OutDataTypeMode", "DataType")
+        stated = self.text("OutDataTypeStr", "OutDataTypeMode", "LogicOutDataTypeMode", "DataType")
         if stated == "Specify via dialog":
-            stated = self.text("OutDataType")
+            stated = self.text("OutDataType", "LogicDataType")
+        if "Logical" in stated and self.conversion.model.parameters.get("BooleanDataType") == "off":
+            return "double"
         if not stated or stated.startswith(("Inherit", "Same as", "All ports", "Logical", "auto", "Bus:")):
             return None
         stated = {"Boolean": "boolean", "float('double')": "double", "fixdt('double')": "double"}.get(stated, stated)
@@ -347,3 +362,16 @@ class Translation:
 
 def _quoted(text: str) -> str:
     return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def split_outside_brackets(text: str) -> list[str]:
+    """Split a list of expressions at its commas."""
+    pieces = [""]
+    depth = 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if character == "," and depth == 0:
+            pieces.append("")
+        else:
+            pieces[-1] += character
+    return pieces

@@ -2,6 +2,7 @@
 
 from wireloom_simulink.blocks import (  # noqa: F401
     arithmetic,
+    branches,
     code,
     continuous,
     discrete,

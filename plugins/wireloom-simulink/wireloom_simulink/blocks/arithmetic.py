@@ -115,6 +115,14 @@ def dot_product(b: Translation) -> Signal:
     return b.output(f"sum({u}*{v})", size=SCALAR)
 
 
+@translates("Polyval", "Polynomial", Coefs="[1,2]")
+def polynomial(b: Translation) -> Signal:
+    (u,) = b.real_inputs(1)
+    return b.output(
+        written(functions.OF_ARRAYS["polyval"](b.value("Coefs", "coefs").array, named(u.name, u.size))).text
+    )
+
+
 _FORMULAS = {
     "Abs": "abs({0})",
     "Signum": "sign({0})",
@@ -202,7 +210,7 @@ def dynamic_saturation(b: Translation) -> Signal:
     return b.output(f"where({u} > {high}, {high}, maximum({u}, {low}))")
 
 
-@translates("DeadZone", LowerValue="0", UpperValue="0")
+@translates("DeadZone", LowerValue="-0.5", UpperValue="0.5")
 def dead_zone(b: Translation) -> Signal:
     low = b.value("LowerValue")
     high = b.value("UpperValue")

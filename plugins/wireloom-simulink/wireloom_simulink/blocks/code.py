@@ -6,19 +6,22 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from lark import Tree
 
 import wireloom as wl
-from wireloom_blocks import Expression
+from wireloom_blocks import Expression, UnitDelay
 from wireloom_simulink.blocks.subsystems import add_subsystem, inner_scope
 from wireloom_simulink.errors import Refusal, SizeMismatch
 from wireloom_simulink.files.model import Port
 from wireloom_simulink.matlab import functions
-from wireloom_simulink.matlab.interpreter import Interpreter, Unknown, Value, as_array, functions_in
+from wireloom_simulink.matlab.interpreter import Function, Interpreter, Unknown, Value, as_array, functions_in
+from wireloom_simulink.matlab.syntax import command_name
 from wireloom_simulink.matlab.terms import (
     OPERATORS,
     Binding,
     Operation,
     Term,
+    depends_on_signal,
     is_logical,
     named,
     shape_of,
@@ -88,7 +91,8 @@ def interpreted_function(b: Translation) -> Signal:
 def matlab_function(b: Translation) -> dict[Port, Signal]:
     """It becomes a subsystem with a formula for each assignment."""
     chart = b.block.chart
-    assert chart is not None
+    if chart is None:
+        raise Refusal("the file lacks its code")
     inner = inner_scope(b)
     b.real_inputs(len(inner.arguments))
     if inner.system.of_type("TriggerPort"):
@@ -110,7 +114,13 @@ def matlab_function(b: Translation) -> dict[Port, Signal]:
         inner.add_inport(name, u.name, u.size, None)
         arguments[port.name] = named(name, u.size)
     try:
-        results = _results(inner, chart.script, arguments)
+        found = functions_in(chart.script)
+        if not found:
+            raise Refusal("there is no function")
+        if _persistent_names(next(iter(found.values()))):
+            rate = clock or b.sampled_rate()
+            clock = rate if isinstance(rate, Clock) else None
+        results = _results(inner, found, arguments, clock)
     except Refusal as error:
         error.args = (f"in its code, {error}".replace("code, in line", "code's line"),)
         raise
@@ -127,8 +137,23 @@ def matlab_function(b: Translation) -> dict[Port, Signal]:
     return outputs
 
 
-def _results(inner: Scope, script: str, arguments: dict[str, Value]) -> dict[str, Value]:
-    """Return the results of a script's first function. Those of its inputs that are no ports are variables."""
+def _persistent_names(function: Function) -> list[str]:
+    return [
+        name for statement in filter(_is_persistent, function.body) for name in str(statement.children[0]).split()[1:]
+    ]
+
+
+def _is_persistent(statement: Tree) -> bool:
+    return statement.data == "command" and command_name(statement) == "persistent"
+
+
+def _results(
+    inner: Scope, found: dict[str, Function], arguments: dict[str, Value], clock: Clock | None
+) -> dict[str, Value]:
+    """Return the results of a script's first function. Those of its inputs that are no ports are variables.
+
+    A persistent variable is a further input, and a further result that comes back through a delay.
+    """
 
     def store(variable: str, array: np.ndarray) -> np.ndarray:
         """Make a block of the elements that compute anything, so that no formula is written out twice."""
@@ -145,14 +170,41 @@ def _results(inner: Scope, script: str, arguments: dict[str, Value]) -> dict[str
         ]
         return stored
 
-    found = functions_in(script)
-    if not found:
-        raise Refusal("there is no function")
     main = next(iter(found.values()))
     variables = ChainMap(arguments, inner.variables)
     values = [variables.get(name, Unknown(f"there is no variable {name!r}")) for name in main.inputs]
     interpreter = Interpreter({}, inner.conversion.workspace.fixed, store, found)
-    return dict(zip(main.outputs, interpreter.call(main, values), strict=True))
+    kept = _persistent_names(main)
+    if not kept:
+        return dict(zip(main.outputs, interpreter.call(main, values), strict=True))
+
+    body = [statement for statement in main.body if not _is_persistent(statement)]
+    call = Function(main.inputs + kept, kept + main.outputs, body)
+    # The first call, in which they are empty, shows their sizes. Its formulas are not used.
+    trial = Interpreter({}, interpreter.fixed, _placeholders, found)
+    first = [as_array(each) for each in trial.call(call, values + [np.zeros((0, 0))] * len(kept))[: len(kept)]]
+    if not all(array.size for array in first):
+        raise Refusal("a persistent variable is still empty after the first call")
+    delays = [inner.names.new(f"last_{name}") for name in kept]
+    states: list[Value] = [named(delay, array.shape) for delay, array in zip(delays, first, strict=True)]
+    is_first = inner.names.new("is_first")
+    interpreter.operations["isempty"] = lambda array: (
+        named(is_first, SCALAR) if any(array is state for state in states) else functions.OF_ARRAYS["isempty"](array)
+    )
+    results = interpreter.call(call, values + states)
+    timing = clock.fields if clock else {}
+    inner.add(is_first, UnitDelay(initial=1.0).replace(**timing), ["0"], None)
+    for name, delay, array, last in zip(kept, delays, first, map(as_array, results), strict=False):
+        if last.shape != array.shape:
+            raise SizeMismatch(f"the persistent variable {name!r} changes its size")
+        block = UnitDelay(initial=np.zeros(shape_of(array.shape)).tolist())
+        inner.add(delay, block.replace(**timing), [written(last).text], None)
+    return dict(zip(main.outputs, results[len(kept) :], strict=True))
+
+
+def _placeholders(variable: str, array: np.ndarray) -> np.ndarray:
+    """Keep formulas short where only sizes matter."""
+    return named(variable, array.shape) if depends_on_signal(array) else array
 
 
 def _expression(array: np.ndarray) -> Expression:

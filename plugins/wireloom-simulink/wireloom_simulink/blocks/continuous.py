@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from wireloom_blocks import Delay, Derivative, Integrator, Mux, StateSpace, TransferFunction
-from wireloom_simulink.blocks.edges import edge_guard
+from wireloom_simulink.blocks.edges import edge_clock, edge_guard
 from wireloom_simulink.blocks.logic import expanded
 from wireloom_simulink.errors import Refusal, SizeMismatch, described
 from wireloom_simulink.files.model import Port
@@ -18,7 +18,14 @@ from wireloom_simulink.translation import Quantity, Translation, translates
 
 RESETS = ("none", "rising", "falling", "either", "level", "level hold")
 _FILTER_LAGS_PER_RUN = 1e5
-"""A derivative's filter has this many time constants in a run. More would only amplify the solver's errors."""
+"""A filter in the place of a step has this many time constants in a run. More would amplify the solver's errors."""
+
+
+def brief_lag(b: Translation, name: str) -> float:
+    """Return the time constant that stands for a variable step, in a block that has a limit as its steps shrink."""
+    lag = b.conversion.solver.duration / _FILTER_LAGS_PER_RUN
+    b.note(f"Simulink's {name} depends on its solver's steps. Here it has a filter with a time constant of {lag:g}.")
+    return lag
 
 
 def reset_guard(b: Translation, u: Signal, kind: str) -> str:
@@ -51,18 +58,21 @@ def integrator(b: Translation) -> dict[Port, Signal]:
     initial = start.spread(size).field() if isinstance(start, Quantity) else start.first or expanded(start, size)
     block = Integrator(initial=initial, **{name: limit.field() for name, limit in limits.items()})
 
-    is_plain = not (reset.startswith("level") or b.is_on("WrapState"))
+    is_reset_by_samples = reset != "none" and edge_clock(b, inputs[1]) is not None
+    is_plain = not (reset.startswith("level") or b.is_on("WrapState") or is_reset_by_samples)
     state = b.name if is_plain else b.new_name("state")
     slope = inputs[0].name
     shown = state
     if b.is_on("WrapState"):
         low = b.value("WrappedStateLowerValue")
         shown = f"({low} + ({state} - {low}) % ({b.value('WrappedStateUpperValue')} - {low}))"
+    held = f"clip({start}, {limits['low']}, {limits['high']})" if limits else f"{start}"
     if reset.startswith("level"):
-        held = f"clip({start}, {limits['low']}, {limits['high']})" if limits else f"{start}"
         slope = f"where({inputs[1]} != 0, 0, {slope})"
         shown = f"where({inputs[1]} != 0, {held}, {shown})"
     guard = None if reset == "none" else reset_guard(b, inputs[1], reset)
+    if is_reset_by_samples:  # The other samples of that instant must already see the reset.
+        shown = f"where({guard} > 0, {held}, {shown})"
     b.add(state, block, slope, guard, f"{start}" if guard and is_external else None)
     if not is_plain:
         b.add(b.name, shown)
@@ -138,6 +148,11 @@ def transfer_function(b: Translation) -> Signal:
 @translates("ZeroPole", Zeros="[1]", Poles="[0 1]", Gain="[1]")
 def zero_pole(b: Translation) -> Signal:
     b.has_continuous_state()
+    return from_roots(b, "s", "continuous")
+
+
+def from_roots(b: Translation, domain: Literal["s", "z"], rate: Rate) -> Signal:
+    """Add the transfer function with the block's zeros, poles and gain."""
 
     def polynomial(name: str, leading: np.ndarray) -> np.ndarray:
         roots = as_array(b.evaluated(name, b.text(name)))
@@ -148,9 +163,7 @@ def zero_pole(b: Translation) -> Signal:
             leading = functions.OF_ARRAYS["conv"](leading, factor)
         return leading
 
-    return rational(
-        b, polynomial("Zeros", b.one_value("Gain").array), polynomial("Poles", scalar(1)), "s", "continuous"
-    )
+    return rational(b, polynomial("Zeros", b.one_value("Gain").array), polynomial("Poles", scalar(1)), domain, rate)
 
 
 def linear_system(b: Translation, domain: Literal["s", "z"], rate: Rate) -> Signal:
@@ -182,16 +195,18 @@ def state_space(b: Translation) -> Signal:
 
 @translates("Derivative")
 def derivative(b: Translation) -> Signal:
-    """Simulink's is the difference over the last step, and is 0 at the start."""
-    b.has_continuous_state()
     (u,) = b.real_inputs(1)
+    return b.output(*slope_of(b, u), rate="continuous")
+
+
+def slope_of(b: Translation, u: Signal) -> tuple[str] | tuple[Derivative, Signal]:
+    """Return a formula, or a block and its input. Simulink's is the difference over the last step, and 0 at first."""
+    b.has_continuous_state()
     if b.conversion.solver.is_fixed_step:
         step = b.major_step()
         earlier = b.helper("earlier", Delay(delay=step.period, initial=u.name), u)
-        return b.output(f"({u} - {earlier})/{step}", rate="continuous")
-    bandwidth = _FILTER_LAGS_PER_RUN / b.conversion.solver.duration
-    b.note(f"Simulink's Derivative depends on its solver's steps. Here it is a filter of {bandwidth:g} rad/s.")
-    return b.output(Derivative(filter=bandwidth, initial=u.name), u, rate="continuous")
+        return (f"({u} - {earlier})/{step}",)
+    return Derivative(filter=1 / brief_lag(b, "Derivative"), initial=u.name), u
 
 
 @translates("TransportDelay", DelayTime="1", InitialOutput="0")
@@ -204,9 +219,7 @@ def transport_delay(b: Translation) -> Signal:
     return b.output(block, expanded(u, size), size=size, rate="continuous")
 
 
-@translates(
-    "VariableTransportDelay", VariableDelayType="Variable transport delay", MaximumDelay="10", InitialOutput="0"
-)
+@translates("VariableTransportDelay", VariableDelayType="Variable transport delay", InitialOutput="0")
 def variable_time_delay(b: Translation) -> Signal:
     b.has_continuous_state()
     b.option("VariableDelayType", "Variable time delay")

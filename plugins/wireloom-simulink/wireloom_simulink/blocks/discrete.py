@@ -1,9 +1,11 @@
 """Sampled blocks."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from wireloom_blocks import Backlash, DelayLine, RateLimiter, SampleHold, UnitDelay
-from wireloom_simulink.blocks.continuous import linear_system, rational
+from wireloom_simulink.blocks.continuous import brief_lag, from_roots, linear_system, rational
 from wireloom_simulink.blocks.edges import sampled_reset
 from wireloom_simulink.blocks.logic import expanded
 from wireloom_simulink.errors import Refusal
@@ -21,7 +23,7 @@ def _check_sample_based(b: Translation) -> None:
 
 def clock_of(b: Translation, rate: Rate) -> Clock:
     """Return the clock of a block whose equation holds its period."""
-    if rate == "triggered":
+    if b.scope.is_triggered:
         raise Refusal("it needs the time between its samples, which is not supported in a triggered subsystem")
     return rate if isinstance(rate, Clock) else Clock.every(1.0)
 
@@ -123,7 +125,8 @@ def discrete_integrator(b: Translation) -> Signal:
     is_external = b.option("InitialConditionSource", "internal", "external") == "external"
     b.option("ShowSaturationPort", "off")
     b.option("ShowStatePort", "off")
-    inputs = b.real_inputs(1 + (reset != "none") + is_external)
+    b.real_inputs(1)
+    inputs = b.inputs(1 + (reset != "none") + is_external)
     rate = b.sampled_rate()
     gain = b.value("gainval")
     start = inputs[-1] if is_external else b.value("InitialCondition")
@@ -152,13 +155,24 @@ def discrete_integrator(b: Translation) -> Signal:
 
 def _starts_from_output(b: Translation) -> bool:
     """Say whether an integrator's initial condition is its first output, and not its first state."""
-    if "InitialConditionSetting" not in b.block.parameters and "InitialConditionMode" in b.block.parameters:
-        return b.conversion.model.parameters.get("UnderspecifiedInitializationDetection") == "Simplified"
+    is_simplified = b.conversion.model.parameters.get("UnderspecifiedInitializationDetection") == "Simplified"
+    is_before_r2014 = b.text("InitialConditionMode") or ":" not in b.text("IntegratorMethod")
+    if is_before_r2014 and not b.text("InitialConditionSetting"):
+        return is_simplified or b.text("InitialConditionMode") == "State and output"
     setting = b.option("InitialConditionSetting", "Output", "Auto", "State (most efficient)", "Compatibility")
-    return setting == "Output" or (setting == "Auto" and b.scope.rate == "triggered")
+    if setting == "Compatibility":
+        setting = "Output" if is_simplified else "Auto"
+    return setting == "Output" or (setting == "Auto" and b.scope.is_triggered)
 
 
-@translates("DiscreteTransferFcn", "DiscreteFilter", Numerator="[1]", Denominator="[1 0.5]")
+@translates("DiscreteZeroPole", Zeros="[1]", Poles="[0 1]", Gain="[1]", SampleTime="1")
+def discrete_zero_pole(b: Translation) -> Signal:
+    b.real_inputs(1)
+    return from_roots(b, "z", b.sampled_rate())
+
+
+@translates("DiscreteTransferFcn", Numerator="[1]", Denominator="[1 0.5]")
+@translates("DiscreteFilter", Numerator="[1]")
 def discrete_transfer_function(b: Translation) -> Signal:
     _check_sample_based(b)
     for name in "NumeratorSource", "DenominatorSource", "InitialStatesSource":
@@ -166,6 +180,8 @@ def discrete_transfer_function(b: Translation) -> Signal:
     b.option("ExternalReset", "None")
     if not b.value("InitialStates", default="0").is_always(0):
         raise Refusal("InitialStates other than 0 are not supported")
+    if not b.text("SampleTime"):  # Old files' tables say 1, and the vendor's page says -1.
+        raise Refusal("the file leaves SampleTime at a default that is not known. Give it a sample time")
     b.real_inputs(1)
     num = b.value("Numerator").array
     den = b.value("Denominator").array.reshape(1, -1)
@@ -211,17 +227,53 @@ def rate_limiter(b: Translation) -> Signal:
     (u,) = b.real_inputs(1)
     values = rising, falling = b.value("RisingSlewLimit"), b.value("FallingSlewLimit")
     inherits = b.option("SampleTimeMode", "continuous", "inherited") == "inherited"
+    block = RateLimiter(rising=rising.field(), falling=f"-{falling}")
+    if inherits and b.inherited_rate() != "continuous":
+        rate = clock_of(b, b.sampled_rate())
+        return b.output(block.replace(initial=b.value("InitialCondition").field()), u, along=values, rate=rate)
     # In continuous time, the first output is the input.
-    is_sampled = inherits and b.inherited_rate() != "continuous"
-    rate = clock_of(b, b.sampled_rate()) if is_sampled else b.major_step()
-    initial = b.value("InitialCondition").field() if is_sampled else u.name
-    return b.output(
-        RateLimiter(initial=initial, rising=rising.field(), falling=f"-{falling}"), u, along=values, rate=rate
-    )
+    return _at_every_step(b, "Rate Limiter", block.replace(initial=u.name), u, values)
+
+
+def _at_every_step(
+    b: Translation, name: str, block: RateLimiter | Backlash, u: Signal, values: Iterable[Quantity]
+) -> Signal:
+    """Add a block that Simulink updates at each step of its solver."""
+    if b.conversion.step is not None or b.scope.rate is not None:
+        return b.output(block, u, along=values, rate=b.major_step())
+    return b.output(block.replace(tau=brief_lag(b, name)), u, along=values, rate="continuous")
 
 
 @translates("Backlash", BacklashWidth="1", InitialOutput="0")
 def backlash(b: Translation) -> Signal:
     (u,) = b.real_inputs(1)
     values = width, start = b.value("BacklashWidth"), b.value("InitialOutput")
-    return b.output(Backlash(initial=start.field(), width=width.field()), u, along=values, rate=b.sampled_rate())
+    block = Backlash(initial=start.field(), width=width.field())
+    if (b.stated_rate() or b.inherited_rate()) == "continuous":
+        return _at_every_step(b, "Backlash", block, u, values)
+    return b.output(block, u, along=values, rate=b.sampled_rate())
+
+
+_DETECTED = {
+    "Detect Change": ("{0}", "{0} != {1}"),
+    "Detect Increase": ("{0}", "{0} > {1}"),
+    "Detect Decrease": ("{0}", "{0} < {1}"),
+    "Detect Rise Positive": ("({0} > 0)", "{0} > {1}"),
+    "Detect Rise Nonnegative": ("({0} >= 0)", "{0} > {1}"),
+    "Detect Fall Negative": ("({0} < 0)", "{0} > {1}"),
+    "Detect Fall Nonpositive": ("({0} <= 0)", "{0} > {1}"),
+}
+"""What each block watches, and how it compares that with its last sample."""
+
+
+@translates(*_DETECTED, vinit="0")
+def detect(b: Translation) -> Signal:
+    _check_sample_based(b)
+    u = b.input()
+    rate = b.sampled_rate()
+    start = b.value("vinit")
+    size = common_size([u.size, start.size])
+    watched, comparison = _DETECTED[b.kind]
+    now = watched.format(expanded(u, size))
+    last = b.helper("last", UnitDelay(initial=start.spread(size).field()), now, rate=rate)
+    return b.output(comparison.format(now, last), size=size, rate=rate, kind="boolean")

@@ -11,7 +11,9 @@ from wireloom_simulink.translation import TRANSLATORS, Outputs, Translation
 
 _SIMULINKS_LIBRARIES = {"simulink", "simulink3", "simulink_extras", "simulink_need_slupdate", "slpidlib", "pid_lib"}
 _WITH_ZERO_CROSSINGS = {"Abs", "Compare To Constant", "Compare To Zero", "DeadZone", "FromWorkspace", "MinMax", "Ramp"}
-_WITH_ZERO_CROSSINGS |= {"RelationalOperator", "Relay", "Saturate", "Signum", "Step", "Switch"}
+_WITH_ZERO_CROSSINGS |= {"If", "RelationalOperator", "Relay", "Saturate", "Signum", "Step", "Switch", "SwitchCase"}
+_DASHBOARD_ENDINGS = ("Block", "DashboardScope")
+"""Of block types such as KnobBlock and LampBlock."""
 _CODE_BLOCKS = {"S-Function", "M-S-Function", "MATLABSystem", "CFunction", "CCaller"}
 
 
@@ -52,6 +54,9 @@ def _kind(block: Block) -> str:
 
 
 def _refuse(b: Translation) -> None:
+    if b.block.type.endswith(_DASHBOARD_ENDINGS) and not b.block.sources and b.block not in b.scope.readers:
+        b.note("The dashboard's blocks are left out. What they would tune keeps its saved value.")
+        return
     if b.block.type == "Reference":
         raise Refusal(f"the library block {one_line(b.text('SourceBlock'))!r} is not supported")
     if b.block.type in _CODE_BLOCKS:

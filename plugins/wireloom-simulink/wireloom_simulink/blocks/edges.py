@@ -14,15 +14,21 @@ _NO_SIGN_YET = 2.0
 """The sign before the first sample, which is never an edge."""
 
 
-def edge_guard(b: Translation, u: Signal, kind: str) -> str:
-    """Return a formula that rises through 0 at each "rising", "falling" or "either" edge of a scalar."""
+def edge_clock(b: Translation, u: Signal) -> Clock | None:
+    """Return the clock at whose samples Simulink looks for a signal's edges, or None if it locates them."""
     if u.size != SCALAR:
         raise Refusal("a trigger or a reset that is not a scalar is not supported")
     rate = b.major_step() if u.rate == "continuous" and b.conversion.solver.is_fixed_step else u.rate
-    if isinstance(rate, Clock):
-        is_edge = _sampled_edges(b, u, kind, rate)
-        if kind != "either":
-            return f"{is_edge} - 0.5"
+    return rate if isinstance(rate, Clock) else None
+
+
+def edge_guard(b: Translation, u: Signal, kind: str) -> str:
+    """Return a formula that rises through 0 at each "rising", "falling" or "either" edge of a scalar.
+
+    It fires only after the samples of that instant, and until then is above 0.
+    """
+    if rate := edge_clock(b, u):
+        is_edge = sampled_edges(b, u, kind, rate)
         count = f"{b.helper('edges', Accumulator(), is_edge, rate=rate)} + {is_edge}"
     else:
         # Arriving at 0 is an edge, and so is leaving it.
@@ -33,14 +39,14 @@ def edge_guard(b: Translation, u: Signal, kind: str) -> str:
     seen = b.new_name("edges_seen")
     guard = f"{count} - {seen} - 0.5"
     b.add(seen, SampleHold(initial=0.0), count, guard)
-    if isinstance(rate, Clock) or u.type == "boolean":
+    if rate or u.type == "boolean":
         return guard
     solver = b.conversion.solver
     last = b.helper("edge_time", SampleHold(initial=solver.start - solver.duration), "t", guard)
     return f"({count} > {seen} and t > {last} + {_SHORTEST_REST * solver.duration:.3g}) - 0.5"
 
 
-def _sampled_edges(b: Translation, u: Signal, kind: str, rate: Rate) -> str:
+def sampled_edges(b: Translation, u: Signal, kind: str, rate: Rate) -> str:
     """Add a signal that is 1 at the samples with an edge. Arriving at 0 is one, and leaving it at once is no other."""
     now = b.helper("sign", f"sign({u})", rate=rate)
     last = b.helper("last_sign", UnitDelay(initial=_NO_SIGN_YET), now, rate=rate)

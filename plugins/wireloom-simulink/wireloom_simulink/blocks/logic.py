@@ -14,7 +14,7 @@ _COMPARISONS = {"==": "==", "~=": "!=", "<": "<", "<=": "<=", ">=": ">=", ">": "
 _TESTS = {"isInf": "abs({0}) == inf", "isNaN": "{0} != {0}", "isFinite": "abs({0}) < inf"}
 
 
-@translates("RelationalOperator", Operator=">=")
+@translates("RelationalOperator", Operator=">=", OutDataTypeStr="Logical")
 def relational_operator(b: Translation) -> Signal:
     name = b.option("Operator", *_COMPARISONS, *_TESTS)
     if name in _TESTS:
@@ -33,7 +33,7 @@ def compare_to_constant(b: Translation) -> Signal:
     return b.output(f"{u} {symbol} {level}", along=[level], kind="boolean")
 
 
-@translates("Logic", Inputs="2")
+@translates("Logic", Inputs="2", OutDataTypeStr="Logical")
 def logical_operator(b: Translation) -> Signal:
     name = b.option("Operator", "AND", "OR", "NAND", "NOR", "XOR", "NXOR", "NOT")
     if name == "NOT":
@@ -83,7 +83,7 @@ def expanded(signal: Signal, size: tuple[int, ...]) -> str:
     return signal.name if signal.width == math.prod(size) else f"{signal}*{Quantity(np.ones(size))}"
 
 
-@translates("MultiPortSwitch", Inputs="3")
+@translates("MultiPortSwitch")
 def multiport_switch(b: Translation) -> Signal:
     orders = "One-based contiguous", "Zero-based contiguous", "Specify indices"
     order = orders[1] if b.is_on("zeroidx") else b.option("DataPortOrder", *orders)
@@ -94,7 +94,8 @@ def multiport_switch(b: Translation) -> Signal:
         groups = listed if isinstance(listed, list) else list(as_array(listed).reshape(-1, 1, 1))
         indices = [b.interpreter().whole_numbers(as_array(group)).ravel().tolist() for group in groups]
     else:
-        indices = [[first_index + place] for place in range(b.count("Inputs"))]
+        count = b.count("Inputs") if b.text("Inputs") else max(b.input_count() - 1 - has_extra_port, 1)
+        indices = [[first_index + place] for place in range(count)]
     control, *data = b.inputs(1 + len(indices) + has_extra_port)
     b.expect_width(control, 1, common_size(u.size for u in data))
     if len(data) == 1:

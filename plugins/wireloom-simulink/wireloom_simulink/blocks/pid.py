@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from wireloom_blocks import Integrator, UnitDelay
-from wireloom_simulink.blocks.continuous import reset_guard
+from wireloom_simulink.blocks.continuous import reset_guard, slope_of
 from wireloom_simulink.blocks.discrete import SHARE_OF_PRESENT_INPUT, clock_of
-from wireloom_simulink.blocks.edges import sampled_reset
+from wireloom_simulink.blocks.edges import edge_clock, sampled_reset
 from wireloom_simulink.errors import Refusal, Size
 from wireloom_simulink.signals import Clock, Signal, common_size
 from wireloom_simulink.translation import Quantity, Translation, translates
@@ -28,20 +28,22 @@ class _States:
     b: Translation
     size: Size
     clock: Clock | None
-    reset: str | None
-    """An `Integrator`'s guard, or with a clock the signal that is 1 at a reset."""
-    held: str | None
+    is_reset: str | None = None
+    """A formula that is 1 at the samples with a reset."""
+    guard: str | None = None
+    """Resets continuous states."""
+    held: str | None = None
     """The signal that holds continuous states at their first values."""
 
     def value(self, name: str, start: Quantity) -> str:
         """Return a formula for the state of that name."""
-        return f"where({self.reset}, {start}, {name})" if self.clock and self.reset else name
+        return f"where({self.is_reset}, {start}, {name})" if self.is_reset else name
 
     def add(self, name: str, slope: str, start: Quantity, limits: list[Quantity]) -> None:
         initial = start.spread(self.size).field()
         if self.clock is None:
             block = Integrator(initial=initial, **dict(zip(("low", "high"), map(Quantity.field, limits), strict=False)))
-            self.b.add(name, block, f"where({self.held} != 0, 0, {slope})" if self.held else slope, self.reset)
+            self.b.add(name, block, f"where({self.held} != 0, 0, {slope})" if self.held else slope, self.guard)
         else:
             following = _clipped(f"{self.value(name, start)} + {self.clock}*({slope})", limits)
             self.b.add(name, UnitDelay(initial=initial), following, rate=self.clock)
@@ -74,12 +76,13 @@ def pid(b: Translation) -> Signal:
     if b.option("TimeDomain", "Continuous-time", "Discrete-time") == "Discrete-time":
         rate = b.sampled_rate()
         is_reset = None if reset == "none" else sampled_reset(b, inputs[-1], reset, rate)
-        states = _States(b, size, clock_of(b, rate), is_reset, None)
+        states = _States(b, size, clock_of(b, rate), is_reset)
     else:
         rate = "continuous"
         b.has_continuous_state()
         guard = None if reset == "none" else reset_guard(b, inputs[-1], reset)
-        states = _States(b, size, None, guard, inputs[-1].name if reset == "level" else None)
+        is_reset = f"{guard} > 0" if guard and edge_clock(b, inputs[-1]) else None
+        states = _States(b, size, None, is_reset, guard, inputs[-1].name if reset == "level" else None)
 
     summands = [errors["P"] if is_ideal else f"{gains['P']}*{errors['P']}"] if "P" in terms else []
     if "D" in terms:
@@ -92,6 +95,20 @@ def pid(b: Translation) -> Signal:
     if limits:
         total = _clipped(b.add(unlimited, total, rate=rate), limits)
     return b.output(total, size=size, rate=rate)
+
+
+@translates("PID Controller")
+def old_pid(b: Translation) -> Signal:
+    """The block of Simulink Extras, which has no filter: P + I/s + D s."""
+    b.has_continuous_state()
+    (u,) = b.real_inputs(1)
+    gains = p, i, d = [b.value(name) for name in "PID"]
+    size = common_size(each.size for each in (u, *gains))
+    states = _States(b, size, None)
+    terms = [f"{p}*{u}", _integral_term(b, states, f"{i}*{u}", b.name)]
+    if not d.is_always(0):
+        terms.append(f"{d}*{b.helper('slope', *slope_of(b, u))}")
+    return b.output(" + ".join(terms), size=size, rate="continuous")
 
 
 def _derivative_term(b: Translation, states: _States, scaled: str) -> str:

@@ -12,8 +12,8 @@ from wireloom_simulink.files.model import Block
 from wireloom_simulink.matlab import functions
 from wireloom_simulink.matlab.terms import check_size, named, shape_of, written
 from wireloom_simulink.scope import Scope
-from wireloom_simulink.signals import Signal, common_rate
-from wireloom_simulink.translation import Translation, translates
+from wireloom_simulink.signals import SCALAR, Signal, common_rate
+from wireloom_simulink.translation import Translation, split_outside_brackets, translates
 
 
 def _wired_inputs(b: Translation) -> list[Signal]:
@@ -21,6 +21,7 @@ def _wired_inputs(b: Translation) -> list[Signal]:
 
 
 @translates("Terminator", "GotoTagVisibility", "Model Info", "DocBlock", "commented on")
+@translates("DataTypeDuplicate", "Data Type Duplicate")
 def nothing(b: Translation) -> None:
     _wired_inputs(b)
 
@@ -50,6 +51,11 @@ def pass_on(b: Translation) -> Signal:
     u = b.input()
     b.stated_type()
     return u if b.stated_rate() is None else b.output(u.name, kind=u.type)
+
+
+@translates("Width")
+def width_(b: Translation) -> Signal:
+    return b.output(str(b.input().width), size=SCALAR, rate="constant")
 
 
 def _joined(b: Translation, inputs: list[Signal]) -> Signal:
@@ -94,7 +100,7 @@ def demux(b: Translation) -> list[Signal]:
     return [b.signal(f"{b.name}.y{k}", (widths[k], 1), origin.rate, origin.type) for k, origin in enumerate(origins)]
 
 
-@translates("BusSelector", OutputSignals="signal1,signal2")
+@translates("BusSelector", OutputSignals="signal1,signal2,signal3")
 def bus_selector(b: Translation) -> list[Signal]:
     """Its outputs are wired straight from their sources, so that a bus closes no loop that its signals do not."""
     bus = b.input()
@@ -178,7 +184,7 @@ def selector(b: Translation) -> Signal:
         options = ["Select all" if codes == ["-1"] else "Index vector (dialog)"]
     else:
         options = b.text("IndexOptions").split(",")
-        codes = _split_outside_brackets(b.text("Indices"))
+        codes = split_outside_brackets(b.text("Indices"))
     if len(options) > 2:
         raise Refusal("more than two dimensions are not supported")
     if options == ["Index vector (port)"] or options == ["Starting index (port)"]:
@@ -188,7 +194,7 @@ def selector(b: Translation) -> Signal:
         formula = f"{u}[where({index} >= {first}, {place} - {first}, {u.width})]"
         return b.output(formula, size=(count * index.width, 1), kind=u.type)
     array = named(u.name, (u.width, 1) if len(options) == 1 else u.size)
-    lengths = _split_outside_brackets(b.text("OutputSizes"))
+    lengths = split_outside_brackets(b.text("OutputSizes"))
     chosen = [np.arange(length) for length in array.shape]
     for axis, option in enumerate(options):
         if (
@@ -208,15 +214,3 @@ def selector(b: Translation) -> Signal:
     ):
         raise SizeMismatch("an index is outside its input", size)
     return _rearranged(b, array[np.ix_(*chosen)], u.type)
-
-
-def _split_outside_brackets(text: str) -> list[str]:
-    pieces = [""]
-    depth = 0
-    for character in text:
-        depth += (character in "([") - (character in ")]")
-        if character == "," and depth == 0:
-            pieces.append("")
-        else:
-            pieces[-1] += character
-    return pieces

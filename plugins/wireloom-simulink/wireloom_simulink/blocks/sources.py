@@ -99,12 +99,8 @@ def _sample_count(b: Translation, rate: Rate) -> str:
 
 @translates("SignalGenerator", Amplitude="1", Frequency="1")
 def signal_generator(b: Translation) -> Signal:
-    form = b.option("WaveForm", "sine", "square", "sawtooth", "random")
+    form = b.option("WaveForm", "sine", "square", "sawtooth")
     amplitude = b.value("Amplitude")
-    if form == "random":
-        b.note(_RANDOM_NOTE)
-        noise = UniformNoise(low=f"-abs({amplitude})", high=f"abs({amplitude})")
-        return b.output(noise, along=[amplitude], rate=b.major_step())
     time, rate = _time(b)
     frequency = b.value("Frequency")
     radians = 1.0 if b.option("Units", "Hertz", "rad/sec") == "Hertz" else 2 * math.pi

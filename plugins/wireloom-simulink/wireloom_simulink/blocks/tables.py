@@ -18,11 +18,9 @@ _OLD_METHODS = ("Interpolation-Extrapolation", "Interpolation-Use End Values")
 
 @translates(
     "Lookup_n-D",
-    NumberOfTableDimensions="2",
     Table="[4 5 6; 16 19 20; 10 18 23]",
     BreakpointsForDimension1="[10 22 31]",
     BreakpointsForDimension2="[10 22 31]",
-    BreakpointsForDimension3="[5 7]",
 )
 def lookup_table(b: Translation) -> Signal:
     b.option("DataSpecification", "Table and breakpoints")
@@ -31,11 +29,12 @@ def lookup_table(b: Translation) -> Signal:
     b.option("TableSource", "Dialog")
     method = b.option("InterpMethod", "Linear point-slope", "Linear", "Linear Lagrange", "Flat", "None - Flat")
     extrapolates = b.option("ExtrapMethod", "Linear", "Clip", "None - Clip") == "Linear"
-    grids = [f"BreakpointsForDimension{axis + 1}" for axis in range(b.count("NumberOfTableDimensions"))]
+    count = b.count("NumberOfTableDimensions") if b.text("NumberOfTableDimensions") else b.input_count()
+    grids = [f"BreakpointsForDimension{axis + 1}" for axis in range(count)]
     return _table(b, grids, b.value("Table"), extrapolates, method.endswith("Flat"))
 
 
-@translates("Lookup", InputValues="[-4:5]", Table="rand(1,10)-0.5")
+@translates("Lookup", InputValues="[-4:5]")
 def old_table(b: Translation) -> Signal:
     return _table(
         b,
@@ -103,6 +102,8 @@ def from_workspace(b: Translation) -> Signal:
         )
 
     if times[0] > b.conversion.solver.start:
+        if is_linear and end == "Setting to zero":  # The vendor's generated code has 0 there, and not a slope.
+            raise Refusal("data that begins after the start is not supported with 'Setting to zero' and Interpolate")
         formula = f"{formula} - {slope(0, 1)}*relu({times[0]} - t)" if is_linear else f"(t >= {times[0]})*{formula}"
     if end == "Extrapolation":
         formula = f"{formula} + {slope(-2, -1)}*relu(t - {times[-1]})"

@@ -50,6 +50,8 @@ class Block:
     """The line into each wired input."""
     logged: dict[Port, str] = field(default_factory=dict)
     """The name of each logged output."""
+    input_count: int | None = None
+    """How many inputs it has, if the file says."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ def _configuration(parts: dict[str, Element]) -> dict[str, str]:
     if chosen[0].find("Array") is None or "Ref" in _entries(chosen[0]).get("ClassName", chosen[0].tag):
         raise wl.DiagramError("Its configuration is a reference to a variable. Copy that into the model.")
     settings: dict[str, str] = {}
-    for component in "SolverCC", "DataIOCC", "DebuggingCC":
+    for component in "SolverCC", "DataIOCC", "DebuggingCC", "OptimizationCC":
         for each in _objects(chosen[0], f"Simulink.{component}"):
             settings |= _entries(each)
     return settings
@@ -187,6 +189,9 @@ class _Reader:
         path = prefix + one_line(name).replace("/", "//")
         block = Block(kind, name, path, self.defaults.get(kind, {}) | own, _mask(element, own))
         block.chart = self.charts.get(path)
+        counts = element.find("PortCounts")
+        if listed := numbers_in(own.get("Ports", "") if counts is None else counts.get("in", "0")):
+            block.input_count = int(listed[0])
         if (inner := element.find("System")) is not None:
             block.system = self.system(inner, f"{path}/", depth + 1)
         for port in map(_entries, element.findall("Port") + element.findall("PortProperties/Port")):

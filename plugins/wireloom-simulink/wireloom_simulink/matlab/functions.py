@@ -156,6 +156,10 @@ def _diagonal(a: np.ndarray) -> np.ndarray:
     return np.diag(a.ravel())
 
 
+def _reciprocal_of(name: str) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda a: divide(scalar(1), ELEMENTWISE[name](a))
+
+
 def _in_degrees(name: str) -> Callable[..., np.ndarray]:
     if name.startswith("a"):
         return lambda *arrays: ELEMENTWISE["rad2deg"]((ELEMENTWISE | PAIRWISE)[name](*arrays))
@@ -172,6 +176,7 @@ OF_ARRAYS: dict[str, Callable[..., np.ndarray]] = {
     "dot": _dot,
     "cross": _cross,
     "conv": _convolution,
+    "polyval": lambda p, x: reduce(lambda y, c: add(multiply(y, x), scalar(c)), p.flat, np.zeros(x.shape)),
     "diag": _diagonal,
     "trace": lambda a: folded(add, _diagonal(a)),
     "mean": lambda a: divide(folded(add, a), scalar(a.size if _is_vector(a) else len(a))),
@@ -188,6 +193,7 @@ OF_ARRAYS: dict[str, Callable[..., np.ndarray]] = {
     "vertcat": lambda *parts: concatenated(list(parts), 0),
 }
 """The functions whose arguments may all be formulas."""
+OF_ARRAYS |= {"sec": _reciprocal_of("cos"), "csc": _reciprocal_of("sin"), "cot": _reciprocal_of("tan")}
 OF_ARRAYS |= {f"{name}d": _in_degrees(name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")}
 
 

@@ -4,7 +4,7 @@ import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
 import numpy as np
@@ -12,7 +12,8 @@ from lark import Tree
 
 from wireloom_simulink.errors import Refusal, SizeMismatch, described
 from wireloom_simulink.matlab import functions
-from wireloom_simulink.matlab.syntax import line_of, parse
+from wireloom_simulink.matlab.returns import without_returns
+from wireloom_simulink.matlab.syntax import command_name, line_of, parse
 from wireloom_simulink.matlab.terms import (
     CHOOSE,
     NEGATE,
@@ -72,7 +73,7 @@ def functions_in(code: str) -> dict[str, Function]:
         name, *inputs = _names_in(head)
         body = []
         found[name] = Function(inputs, _names_in(results[0]) if results else [], body)
-    return found
+    return {name: replace(function, body=without_returns(function.body)) for name, function in found.items()}
 
 
 def _names_in(tree: Tree) -> list[str]:
@@ -512,12 +513,3 @@ def as_array(value: Value) -> np.ndarray:
     if not isinstance(value, np.ndarray):
         raise Refusal("a text, a struct or a cell array stands where numbers are needed")
     return value
-
-
-def command_name(tree: Tree) -> str:
-    """Return the name that a call or a command begins with, such as "coder.inline"."""
-    if tree.data in ("command", "name"):
-        return str(tree.children[0]).split()[0]
-    if tree.data == "field":
-        return f"{command_name(tree.children[0])}.{tree.children[1]}"
-    return command_name(tree.children[0]) if tree.data in ("call_alone", "index", "cell_index") else ""

@@ -1,13 +1,13 @@
 """The variables in .mat files, and in the model workspace of an .slx file."""
 
-import io
+import pickle
 import struct
-import warnings
+import subprocess
+import sys
 import zlib
+from functools import lru_cache
 
 import numpy as np
-from scipy.io import loadmat
-from scipy.io.matlab import MatReadError
 
 from wireloom_simulink.errors import Refusal
 from wireloom_simulink.files.parts import MOST_BYTES
@@ -16,6 +16,13 @@ from wireloom_simulink.matlab.interpreter import Unknown, Value
 _LITTLE_ENDIAN_5 = b"\x00\x01IM"
 _HEADER = b"MATLAB 5.0 MAT-file".ljust(124) + _LITTLE_ENDIAN_5
 _COMPRESSED_ELEMENT = 15
+# Only the first reading tells which arrays are complex, and only the second which whole numbers are doubles.
+_READER = """
+import io, pickle, sys
+from scipy.io import loadmat
+content = sys.stdin.buffer.read()
+pickle.dump([loadmat(io.BytesIO(content), mat_dtype=is_typed) for is_typed in (False, True)], sys.stdout.buffer)
+"""
 
 
 def mat_variables(content: bytes) -> dict[str, Value]:
@@ -25,20 +32,29 @@ def mat_variables(content: bytes) -> dict[str, Value]:
         content = _HEADER + content[8:]
     try:
         _check_unpacked_size(content)
-        # Only the first reading tells which arrays are complex, and only the second which whole numbers are doubles.
-        stored = loadmat(io.BytesIO(content))
-        with warnings.catch_warnings(action="ignore", category=np.exceptions.ComplexWarning):
-            typed = loadmat(io.BytesIO(content), mat_dtype=True)
-    except NotImplementedError:
-        raise Refusal("it has the format 7.3. Save it with the option -v7") from None
-    except (MatReadError, ValueError, TypeError, IndexError, OSError, MemoryError, zlib.error) as error:
-        raise Refusal(f"it is damaged, or no .mat file ({error})") from None
+    except zlib.error as error:
+        raise Refusal(f"it is damaged ({error})") from None
+    stored, typed = _read_twice(content)
     if not is_bare:
         return {name: _value(name, stored[name], typed[name]) for name in typed if not name.startswith("__")}
     variables = _value("", stored.get("__function_workspace__"), typed.get("__function_workspace__"))
     if not isinstance(variables, dict):
         raise Refusal("it is not in a format that can be read")
     return variables
+
+
+@lru_cache(maxsize=1)
+def _read_twice(content: bytes) -> list[dict[str, object]]:
+    """Return the variables as they are stored, and in MATLAB's classes.
+
+    SciPy's reader can crash on a damaged file, so it gets a process of its own.
+    """
+    done = subprocess.run([sys.executable, "-P", "-c", _READER], input=content, capture_output=True, check=False)
+    if done.returncode == 0:
+        return pickle.loads(done.stdout)
+    if b"NotImplementedError" in done.stderr:
+        raise Refusal("it has the format 7.3. Save it with the option -v7")
+    raise Refusal("it is damaged, or no .mat file")
 
 
 def _check_unpacked_size(content: bytes) -> None:

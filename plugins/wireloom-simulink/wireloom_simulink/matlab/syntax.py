@@ -173,3 +173,12 @@ def parse(code: str, start: str = "start") -> lark.Tree:
 def line_of(tree: lark.Tree) -> int:
     """Return the line in which a statement has its first name or number."""
     return next((token.line for token in tree.scan_values(lambda value: isinstance(value, lark.Token))), 1)
+
+
+def command_name(tree: lark.Tree) -> str:
+    """Return the name that a call or a command begins with, such as "coder.inline"."""
+    if tree.data in ("command", "name"):
+        return str(tree.children[0]).split()[0]
+    if tree.data == "field":
+        return f"{command_name(tree.children[0])}.{tree.children[1]}"
+    return command_name(tree.children[0]) if tree.data in ("call_alone", "index", "cell_index") else ""

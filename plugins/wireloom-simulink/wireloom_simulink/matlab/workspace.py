@@ -9,9 +9,9 @@ from lark import Tree
 
 from wireloom_simulink.errors import Refusal
 from wireloom_simulink.files.model import Mask
-from wireloom_simulink.matlab.interpreter import Interpreter, Unknown, Value, Variables, command_name
+from wireloom_simulink.matlab.interpreter import Interpreter, Unknown, Value, Variables
 from wireloom_simulink.matlab.mat_files import mat_variables
-from wireloom_simulink.matlab.syntax import line_of, parse
+from wireloom_simulink.matlab.syntax import command_name, line_of, parse
 from wireloom_simulink.matlab.terms import named, numbers_of, shape_of, terms_in, written
 from wireloom_simulink.names import Names
 
