@@ -100,9 +100,11 @@ def test_a_function_returns_early_and_keeps_its_persistent_variables(tmp_path):
         ("persistent p\nif isempty(p), p = 0; end\np = p + u; y = p;", "u", "each step of a variable-step solver"),
         ("persistent p\ny = u;", "held", "still empty"),
         ("persistent p\np = [p u]; y = u;", "held", "changes its size"),
+        ("y = u" + "(1)" * 3000 + ";", "u", "line 2, it is nested too deeply"),
         ("y = u; for k = 1:2, if u, return; end; end", "u", "'return' is not supported"),
         ("y = u;" + "if u > 1, if u > 2, return; end; end\n" * 40, "u", "limit of 1,000 branches"),
     ],
+    ids=range(6),
 )
 def test_what_no_formula_can_keep_or_skip_is_refused(tmp_path, body, source, expected):
     with pytest.raises(wl.DiagramError, match=expected):

@@ -103,7 +103,7 @@ def old_pid(b: Translation) -> Signal:
     b.has_continuous_state()
     (u,) = b.real_inputs(1)
     gains = p, i, d = [b.value(name) for name in "PID"]
-    size = common_size(each.size for each in (u, *gains))
+    size = common_size([u.size, *(gain.size for gain in gains)])
     states = _States(b, size, None)
     terms = [f"{p}*{u}", _integral_term(b, states, f"{i}*{u}", b.name)]
     if not d.is_always(0):

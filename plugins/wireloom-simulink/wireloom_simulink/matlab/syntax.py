@@ -172,7 +172,8 @@ def parse(code: str, start: str = "start") -> lark.Tree:
 
 def line_of(tree: lark.Tree) -> int:
     """Return the line in which a statement has its first name or number."""
-    return next((token.line for token in tree.scan_values(lambda value: isinstance(value, lark.Token))), 1)
+    parts = (part for subtree in tree.iter_subtrees_topdown() for part in subtree.children)
+    return next((part.line or 1 for part in parts if isinstance(part, lark.Token)), 1)
 
 
 def command_name(tree: lark.Tree) -> str:
