@@ -144,6 +144,13 @@ class ArrayTable(_TypedTable):
             self._add_index(name)
             self.arrays.append(index)
 
+    def cells(self, column: int) -> np.ndarray:
+        array = self.arrays[column]
+        dtype = getattr(array, "dtype", None)
+        # Plain numbers need no frame, which takes longer than several runs of a small fit.
+        is_plain = isinstance(dtype, np.dtype) and dtype.kind in "iuf" and not np.ma.isMaskedArray(array)
+        return np.asarray(array) if is_plain and array.ndim == 1 and array.size else super().cells(column)
+
     def _frames(self, columns: list[int], rows: int) -> Iterator["pd.DataFrame"]:
         import pandas as pd
 

@@ -61,14 +61,14 @@ class Comparison:
         self._check_shapes()
 
     @classmethod
-    def of(
-        cls, subject: Subject, experiment: Experiment, first: Mapping[str, np.ndarray], settings: Mapping[str, Any]
-    ) -> Self:
-        """Return the comparison for unknowns that start from the values `first`."""
-        for name in first.keys() & experiment.parameters.keys():
+    def of(cls, subject: Subject, experiment: Experiment, unknowns: Unknowns, settings: Mapping[str, Any]) -> Self:
+        """Return the comparison for some unknowns, in the diagram as the experiment had it."""
+        for name in unknowns.first.keys() & experiment.parameters.keys():
             raise DiagramError(f"An experiment sets {name!r}, which is also to be fitted. Leave it out of one of them.")
-        study = Study.of(subject, settings, experiment.parameters)
-        return cls(Unknowns.starting_from(study, subject, first, "fit"), experiment, settings.get("t_end") is not None)
+        if experiment.parameters:
+            study = Study.of(subject, settings, experiment.parameters)
+            unknowns = Unknowns.starting_from(study, subject, unknowns.first, "fit")
+        return cls(unknowns, experiment, settings.get("t_end") is not None)
 
     def _check_shapes(self) -> None:
         for column in self.measurements.columns:

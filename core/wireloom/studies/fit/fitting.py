@@ -45,7 +45,7 @@ def fit(
     if not names:
         raise DiagramError("Name at least one parameter to fit.")
     unknowns = Unknowns.of(diagram, names, settings, "fit")
-    comparisons = [Comparison.of(diagram, each, unknowns.first, settings) for each in experiments]
+    comparisons = [Comparison.of(diagram, each, unknowns, settings) for each in experiments]
     with SearchProgress(unknowns.study.flat.name, unknowns.study.settings) as progress:
         residuals = _Residuals(unknowns, comparisons, sigma or {}, progress)
         _, first_slopes = residuals(unknowns.vector, may_fail=False)

@@ -10,6 +10,7 @@ saturation, since many have next to no effect. So with large arrays, a first des
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -113,10 +114,20 @@ class Search:
             return np.clip(origin + x * unit, self.low, self.high)
 
         watch = _StallWatch(self.residuals, start, negligible or 0.0)
+        calls = count()
+
+        def residuals_at(x: np.ndarray) -> np.ndarray:
+            point = point_at(x)
+            # SciPy's first trial is as long as the start itself. Where that turns a sign, as of a mass, the run tends
+            # to blow up at great cost. It counts as failed, and later steps may cross 0.
+            if next(calls) == 1 and units is None and (point * start < 0).any():
+                return np.full_like(self.residuals(start)[0], np.inf)
+            return self.residuals(point)[0] if negligible is None else watch(point)
+
         try:
             with np.errstate(all="ignore"):
                 found = least_squares(
-                    lambda x: self.residuals(point_at(x))[0] if negligible is None else watch(point_at(x)),
+                    residuals_at,
                     (start - origin) / unit,
                     lambda x: self.residuals(point_at(x))[1] * unit,
                     ((self.low - origin) / unit, (self.high - origin) / unit),
