@@ -7,6 +7,7 @@ room. Only the order of the samples decides that, so offsets, outliers and long 
 Unused entries come last, at infinity, and their ranks are their positions.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -27,10 +28,10 @@ def empty(size: int) -> Summary:
 
 def _at(entries: Signal, positions: Signal) -> Signal:
     """Return the entries at some positions along the last axis. A position beyond an end gives the entry there."""
-    index = np.clip(positions, 0, np.shape(entries)[-1] - 1).astype(int)
-    shape = np.broadcast_shapes(np.shape(entries)[:-1], np.shape(index)[:-1])
-    entries, index = (np.broadcast_to(each, (*shape, np.shape(each)[-1])) for each in (entries, index))
-    return np.take_along_axis(entries, index, axis=-1)
+    *shape, size = np.shape(entries)
+    starts = size * np.arange(math.prod(shape)).reshape(*shape, 1)
+    # Unlike np.take_along_axis, this needs no check of the index, which would be most of the code.
+    return np.take(entries, starts + np.clip(positions, 0, size - 1).astype(int), mode="clip")
 
 
 def _leading(holds: Callable[[Signal], Signal], size: int) -> Signal:
@@ -96,14 +97,12 @@ def quantiles(sketch: Summary, levels: np.ndarray) -> tuple[Signal, Signal]:
     def likely(position: Signal) -> Signal:
         return (at("least", position) + at("most", position)) / 2
 
-    def surely_below(rank: Signal) -> Signal:
-        return _leading(lambda position: at("most", position) <= rank, size) - 1
-
-    def surely_above(rank: Signal) -> Signal:
-        return _leading(lambda position: at("least", position) < rank, size)
+    def between_pairs(positions: Signal) -> Signal:
+        return between(positions[..., : len(levels)], positions[..., len(levels) :], rank % 1)
 
     left = _leading(lambda position: likely(position) <= rank, size) - 1
     value = between(left, left + 1, (rank - likely(left)) / np.maximum(likely(left + 1) - likely(left), 1.0))
-    lowest = between(surely_below(np.floor(rank)), surely_below(np.ceil(rank)), rank % 1)
-    highest = between(surely_above(np.floor(rank)), surely_above(np.ceil(rank)), rank % 1)
+    neighbours = np.concatenate([np.floor(rank), np.ceil(rank)], axis=-1)
+    lowest = between_pairs(_leading(lambda position: at("most", position) <= neighbours, size) - 1)
+    highest = between_pairs(_leading(lambda position: at("least", position) < neighbours, size))
     return value, np.maximum(value - lowest, highest - value)
