@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import wireloom as wl
-from wireloom_blocks import Delay, Derivative, Expression, Integrator
+from wireloom_blocks import Delay, Derivative, Expression, Integrator, Stop
 
 
 def integral(slope, first=0.0, **parameters):
@@ -88,6 +88,13 @@ def test_a_pulse_inside_an_algebraic_loop_is_met(pulse, area):
     d.add("near", Expression(formula="position + 0*y"))
     d.add("y", Expression(formula=pulse))
     assert_allclose(d.run(t_end=200).final["x"], area, rtol=1e-3)
+
+
+@pytest.mark.parametrize("hill", ["exp(-log(2)*((position - 500.37)/0.5)**2)", "1/(1 + ((position - 500.37)/0.5)**8)"])
+def test_a_guard_meets_a_narrow_hill(hill):
+    d = integral(0)
+    d.add("crash", Stop(), inputs=[f"{hill} - 0.5"])
+    assert d.run(t_end=1000).t_final == pytest.approx(499.87)
 
 
 def test_a_bump_in_a_method_that_runs_as_python_is_met():

@@ -27,10 +27,11 @@ GENTLE_SHARE = 0.25
 
 
 class Bumps:
-    """Watches the divisors in the slope that are a constant plus products or powers of what moves."""
+    """Watches the divisors in the slope and in the guards that are a constant plus products or powers of what moves."""
 
     def __init__(self, system: System) -> None:
-        order = walk([*system.derivative.values, *residuals_at_roots(walk(system.derivative.values))])
+        roots = [*system.derivative.values, *(system.guards.values.values if system.guards else [])]
+        order = walk([*roots, *residuals_at_roots(walk(roots))])
         moving = dependents(order, [system.x, system.time, *system.functions])
         curved = dependents(order, [node for node in order if _factors(node, moving)])
         # A divisor without a constant term, such as a distance cubed, has a pole, which the steps feel from afar.

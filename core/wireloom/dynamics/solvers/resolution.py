@@ -46,16 +46,24 @@ class Resolved(NamedTuple):
 
 
 class Resolution:
-    """Measures each step by how far it moves the arguments of the periodic and the steep functions in the slope."""
+    """Measures each step by how far it moves the arguments of the periodic and the steep functions in the slope.
+
+    The steep functions in the guards count too.
+    """
 
     def __init__(self, problem: Problem) -> None:
         system = problem.system
-        self._in_loops = residuals_at_roots(walk(system.derivative.values))
-        order = walk([*system.derivative.values, *self._in_loops])
-        moving = dependents(order, [system.x, system.time, *system.functions])
+        in_loops = residuals_at_roots(walk(system.derivative.values))
+        order = walk([*system.derivative.values, *in_loops])
+        guards = system.guards.values.values if system.guards else []
+        of_guards = walk(guards, set(order))
+        moving = dependents([*order, *of_guards], [system.x, system.time, *system.functions])
+        # The search for crossings follows a sine by itself, but a pulse leaves it no trace.
+        pulses = [node for node in of_guards if node in moving and node.op in _STEEP]
+        self._also_affected = [*in_loops, *(guards if pulses else [])]
         self._problem = problem
         self._system = system
-        self.calls = [node for node in order if node in moving and node.op in (*_PERIODIC, *_STEEP)]
+        self.calls = [node for node in order if node in moving and node.op in (*_PERIODIC, *_STEEP)] + pulses
         """The calls of those functions whose arguments move during a step."""
         self._arguments = Part([call.args[0] for call in self.calls])
 
@@ -99,7 +107,7 @@ class Resolution:
 
         # An exponential that is too small to show in the slope now may be raised by what moves its argument.
         exponents = [call.args[0] for call in self.calls if call.op in _STEEP]
-        watched = Part(rewrite([*self._system.derivative.values, *self._in_loops, *exponents], {}, shifted))
+        watched = Part(rewrite([*self._system.derivative.values, *self._also_affected, *exponents], {}, shifted))
         sizes = {shift: _uneven(shift, place) for place, shift in enumerate(shifts.values())}
         lasts = [Variable.holding(full(value.shape, 0.0)) for value in watched.values]
         differs = Variable.holding(False)
