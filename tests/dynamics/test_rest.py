@@ -217,6 +217,20 @@ def test_a_guard_on_0_that_a_strict_time_event_moves_does_not_fire(settings):
     assert not any(times.size for times in result.events.values())
 
 
+@pytest.mark.parametrize("settings", SOLVERS)
+def test_an_integrator_that_its_error_resets_is_not_held_on_a_smooth_setpoint(settings):
+    d = wire({"start": 0.0}, error="relu(t - start)**3 - y", v=integral("error", 0.0, "error", "0"), y=integral("v"))
+    model = d.compile(**settings, t_end=2)
+    for start in 0, 1:  # y = t**3 - 6*t + 6*sin(t) from then on
+        final = model.run(t_end=start + 2, parameters={"start": start}).final
+        assert final["y"] == pytest.approx(6 * np.sin(2) - 4, rel=1e-5)
+
+
+def test_a_body_at_rest_leaves_when_its_reset_would_throw_it():
+    d = wire(v=integral(-2, 0.0, "-h", "-v/2 + 4*(t >= 5)"), h=integral("v", 1.0))
+    assert_allclose(d.run(t_end=7, record_at=[4, 7])["h"], [0, 4], atol=1e-6)
+
+
 @pytest.mark.parametrize("bounce", ["-0.8*v if v < 0 else v", "-0.8*v if h <= 0 else v"])
 def test_a_reset_that_tests_for_an_impact_gives_rest(bounce):
     d = wire(v=integral(-2.0, np.zeros(2), "-h", bounce), h=integral("v", [0.0, 1.0]))

@@ -111,7 +111,7 @@ class Rest:
     """The symbols of the rest on one guard, and its rules. `depth` is the guard, turned to rise towards its resets."""
 
     def __init__(
-        self, impact: Impact, depth: Node, speed: Node, push: dict[Node, Node], load: Node, stops: Node
+        self, impact: Impact, depth: Node, speed: Node, push: dict[Node, Node], load: Node, stops: Node, kick: Node
     ) -> None:
         shape = depth.shape
         self.impact = impact
@@ -129,6 +129,8 @@ class Rest:
         """The sum of the sizes of what each state adds to the acceleration. Two falling bodies have one, too."""
         self.stops = stops
         """Whether the resets stop a slow body or turn it back, and do not merely brake it."""
+        self.kick = kick
+        """The speed that the resets would leave. Rest is the limit of their pile-up only while that is 0 at rest."""
         self.depth_watch = JumpWatch(shape)
         self.speed_watch = JumpWatch(shape)
 
@@ -146,7 +148,8 @@ class Rest:
             faster = {
                 state: slope for state, slope in zip(states, pull_back(speed, states), strict=True) if slope is not None
             }
-            after = push_forward(_as_on_impact(rewrite(resets.values(), impact.typical), depth, speed, slopes), faster)
+            typical = rewrite(resets.values(), impact.typical)
+            after = push_forward(_as_on_impact(typical, depth, speed, slopes), faster)
             normals = pull_back(depth, list(resets))
             changed = dict(zip(resets, zeros_for(after, list(resets)), strict=True))
             rates = (push_forward([speed], seeds) for seeds in (faster, faster | changed))
@@ -157,7 +160,8 @@ class Rest:
                 change = -faster[leaf] if new is None else new - faster[leaf]
                 push[leaf] = change if normal is None else where(normal == 0, change, 0.0)
         load = _total([abs(slope * slopes[state]) for state, slope in faster.items()], speed)
-        return cls(impact, depth, speed, push, load, passing <= _LEAST_PASSING * arriving) if push else None
+        (kick,) = rewrite([speed], dict(zip(resets, typical, strict=True)))
+        return cls(impact, depth, speed, push, load, passing <= _LEAST_PASSING * arriving, kick) if push else None
 
     def user_guard(self, guard: Task, value: Node) -> Node:
         """Return the value of a guard that the resets belong to, which does not fire at rest."""
@@ -165,9 +169,10 @@ class Rest:
         return where(self.mode >= LANDING, -np.sign(factor), value - factor * self.slack)
 
     def _is_disturbed(self, scales: Scales) -> Node:
-        """Tell whether a jump, or a corner of the guard, has moved the body."""
+        """Tell whether a jump, or a corner of the guard, has moved the body, or whether the resets would."""
         speed = where(self.mode == LEAVING, self.constraint.gap, abs(self.constraint.gap))
         is_knocked = (self.depth_watch.moved != 0) | ((self.speed_watch.moved != 0) & (speed > NUDGE * scales.slowest))
+        speed = maximum(speed, where(self.mode == RESTING, abs(self.kick) / _CLEAR_BOUNCE, 0.0))
         return is_knocked | (speed > DRIFT * scales.speed + scales.slowest)
 
     def guard(self, solution: Solution, acceleration: Node, scales: Scales) -> Node:
