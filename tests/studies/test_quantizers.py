@@ -42,6 +42,7 @@ def loop(sensor, period=None):
         ("x // 0.01 * 0.01", 1),
         ("trunc(100*x)/100 + x", 2),
         (WRAPPED, 1),
+        ("round(x, 3) - 2*pi*round(round(x, 3)/(2*pi))", 1),
         ("x - 6.283*floor((x + pi)/(2*pi))", 1),
         ("(x + 1)*stop_gradient(floor(x + 2.5))", 2),
         ("x*floor(t + 3)", 3),

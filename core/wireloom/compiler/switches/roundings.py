@@ -118,6 +118,8 @@ class RoundingUses:
         self._values = ArbitraryValues(self._number, np.random.default_rng(0), {})
         self._sums: dict[Node, _Sum] = {}
         self._rounded: dict[Node, _Sum] = {}
+        self._first_alike: dict[int, Node] = {}
+        """By its number, the rounding that stands for all that are computed in the same way."""
         self._flat: set[Node] = set()
         """The nodes that move only by jumps."""
         with np.errstate(all="ignore"):
@@ -149,11 +151,12 @@ class RoundingUses:
         if is_rounding:
             self._pass_on(moving)
             position = unrounded(node)
-            self._rounded[node] = self._sums.get(position) or self._linear(position) or self._alone(position)
-            self.uses[node] = Uses()
-            self._sums[node] = _Sum({}, {node: np.ones(1)})
+            first = self._first_alike.setdefault(self._number(node), node)
+            self._rounded[first] = self._sums.get(position) or self._linear(position) or self._alone(position)
+            self.uses[node] = self.uses.get(first, Uses())
+            self._sums[node] = _Sum({}, {first: np.ones(1)})
         elif own := self._linear(node):
-            self._sums[node] = self._alone(node) if self._note_uses(own) else own
+            self._sums[node] = self._without_remainders(node, own)
         else:
             self._sums[node] = self._alone(node)
             if node.kind != "b" and node.op is not e.STOP_GRADIENT:
@@ -178,16 +181,21 @@ class RoundingUses:
             return first.times(factor if node.op is e.MULTIPLY else 1 / factor)
         return last if node.op is e.NEGATIVE else None
 
-    def _note_uses(self, own: _Sum) -> bool:
-        """Note what a sum does with its roundings, and tell whether it is a remainder."""
-        is_remainder = False
+    def _without_remainders(self, node: Node, own: _Sum) -> _Sum:
+        """Note what a sum does with its roundings. Return it with one new signal in the place of its remainders."""
+        others = {}
         for rounding, factor in own.roundings.items():
             rounded, uses = self._rounded[rounding], self.uses[rounding]
-            if any(_agree(-factor * each, own.signals.get(key, 0.0)) for key, each in rounded.signals.items()):
-                uses.is_cancelled = is_remainder = True
             scales = (scale for scale in rounded.scales if not _agree(abs(scale), 1.0))
             uses.is_scaled_back |= any(_agree(abs(factor * scale), 1.0) for scale in scales)
-        return is_remainder
+            # What is wrapped may itself be rounded, as the reading of an encoder is.
+            pairs = [(each, own.signals.get(key, 0.0)) for key, each in rounded.signals.items()]
+            pairs += [(each, own.roundings.get(key, 0.0)) for key, each in rounded.roundings.items()]
+            if any(_agree(-factor * inside, outside) for inside, outside in pairs):
+                uses.is_cancelled = True
+            else:
+                others[rounding] = factor
+        return own if len(others) == len(own.roundings) else self._alone(node)._replace(roundings=others)
 
 
 class StandIns:
