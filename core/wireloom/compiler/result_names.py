@@ -7,7 +7,7 @@ from wireloom import later
 from wireloom.compiler.assemble.assembly import Assembly
 from wireloom.compiler.assemble.storage import Location
 from wireloom.compiler.catalogue import Catalogue, SignalNames
-from wireloom.compiler.flatten.gates import Gate, prefix_behind
+from wireloom.compiler.flatten.gates import SubsystemGate, prefix_behind
 from wireloom.compiler.flatten.names import Ref
 from wireloom.compiler.schedule.tasks import BlockState, Task
 from wireloom.ir.node import SYMBOL, Node, walk
@@ -24,7 +24,7 @@ def _is_sampled(state: BlockState) -> bool:
 
 def _owner(guard: Task) -> str:
     """Return the block under which a guard's events are listed. For a gate, that is its subsystem."""
-    return prefix_behind(guard.block.path)[:-1] if isinstance(guard.block.block, Gate) else guard.block.path
+    return prefix_behind(guard.block.path)[:-1] if isinstance(guard.block.block, SubsystemGate) else guard.block.path
 
 
 @dataclass(frozen=True, eq=False)

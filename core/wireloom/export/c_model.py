@@ -31,7 +31,7 @@ FIRST_ROOM_CODE = -2
 """The codes for a full capacity count down from here. Those of failures count up from 1."""
 
 
-class Member(NamedTuple):
+class StructMember(NamedTuple):
     """An input, an output or a parameter, as a member of its struct: a double, or an array of them."""
 
     name: str
@@ -52,9 +52,9 @@ class CModel:
     """The name by which the source includes the header."""
     header: str
     source: str
-    inputs: tuple[Member, ...]
-    outputs: tuple[Member, ...]
-    parameters: tuple[Member, ...]
+    inputs: tuple[StructMember, ...]
+    outputs: tuple[StructMember, ...]
+    parameters: tuple[StructMember, ...]
     step: float
     t_start: float
     t_end: float | None
@@ -75,13 +75,13 @@ def _lines(lines: list[str], depth: int = 1) -> str:
     return "\n".join("    " * depth + line for line in lines)
 
 
-def _members(signals: Mapping[str, Signal]) -> dict[str, Member]:
+def _members(signals: Mapping[str, Signal]) -> dict[str, StructMember]:
     """C has no arrays of length 0, so a signal without elements gets no member."""
     names = c_names.member_names(name for name, signal in signals.items() if signal.value.size)
-    return {name: Member(name, c_name, signals[name].value) for name, c_name in names.items()}
+    return {name: StructMember(name, c_name, signals[name].value) for name, c_name in names.items()}
 
 
-def _declarations(members: Mapping[str, Member], with_values: bool) -> str:
+def _declarations(members: Mapping[str, StructMember], with_values: bool) -> str:
     lines = []
     for name, c_name, value in members.values():
         notes = [c_names.comment(name)] if name != c_name else []

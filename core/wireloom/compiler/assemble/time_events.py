@@ -25,7 +25,7 @@ _PAST_SLACK = 1.25
 """So many slacks after a jump, the time is no longer on it, however that sum is rounded."""
 
 
-class Line(NamedTuple):
+class LinearInTime(NamedTuple):
     """A value as the graph computes it, and as a + b*t. `b` is None for a value that is constant between jumps."""
 
     value: Node
@@ -36,25 +36,25 @@ class Line(NamedTuple):
     def slope(self) -> Node:
         return full(self.a.shape, 0.0) if self.b is None else self.b
 
-    def minus(self, other: "Line") -> "Line":
-        return Line(self.value - other.value, self.a - other.a, self.slope - other.slope)
+    def minus(self, other: "LinearInTime") -> "LinearInTime":
+        return LinearInTime(self.value - other.value, self.a - other.a, self.slope - other.slope)
 
-    def over(self, other: "Line") -> "Line":
-        return Line(self.value / other.value, self.a / other.a, self.slope / other.a)
+    def over(self, other: "LinearInTime") -> "LinearInTime":
+        return LinearInTime(self.value / other.value, self.a / other.a, self.slope / other.a)
 
 
-def _level(value: Node) -> Line:
+def _level(value: Node) -> LinearInTime:
     """Return the line of a value that is constant between jumps."""
-    return Line(value, value, None)
+    return LinearInTime(value, value, None)
 
 
-def _either(condition: Line, yes: Line, no: Line) -> Line:
+def _either(condition: LinearInTime, yes: LinearInTime, no: LinearInTime) -> LinearInTime:
     slope = None if yes.b is None and no.b is None else e.where(condition.a, yes.slope, no.slope)
-    return Line(e.where(condition.value, yes.value, no.value), e.where(condition.a, yes.a, no.a), slope)
+    return LinearInTime(e.where(condition.value, yes.value, no.value), e.where(condition.a, yes.a, no.a), slope)
 
 
-def _negated(line: Line) -> Line:
-    return Line(-line.value, -line.a, None if line.b is None else -line.b)
+def _negated(line: LinearInTime) -> LinearInTime:
+    return LinearInTime(-line.value, -line.a, None if line.b is None else -line.b)
 
 
 class JumpRewriter:
@@ -78,7 +78,7 @@ class JumpRewriter:
         self._shifts: dict[Node, Node] = {}
         self._curved = set(continuous)
         """The nodes that change during a step, and not along a line."""
-        self._lines = {time: Line(time, constant(0.0), constant(1.0))}
+        self._lines = {time: LinearInTime(time, constant(0.0), constant(1.0))}
         self._jumping: set[Node] = set()
         """The nodes that depend on a jump."""
         self.rewrite = Substitution({}, self._rule)
@@ -113,7 +113,7 @@ class JumpRewriter:
             if not self._in_steps:
                 self._allow_for_shifts(node, lines)
             if not any(moves) or is_linear(node, moves):
-                line: Line | None = self._linear(node, new, lines)
+                line: LinearInTime | None = self._linear(node, new, lines)
             else:
                 line = self._jump(node, new, lines)
                 self._jumping.add(node)
@@ -124,7 +124,7 @@ class JumpRewriter:
                 return line.value
         return new
 
-    def _allow_for_shifts(self, node: Node, lines: list[Line]) -> None:
+    def _allow_for_shifts(self, node: Node, lines: list[LinearInTime]) -> None:
         """Widen the slack by the shifts of time on the way here, since (t + 100) % 0.1 is rounded as 100 is."""
         self._slack = self._own_slack
         if node.op.elementwise:
@@ -135,17 +135,17 @@ class JumpRewriter:
                 self._shifts[node] = shift = fold(e.maximum, shifts)
                 self._slack = self._own_slack + ROUNDING * shift
 
-    def _linear(self, node: Node, new: Node, lines: list[Line]) -> Line:
+    def _linear(self, node: Node, new: Node, lines: list[LinearInTime]) -> LinearInTime:
         """Return the line of a node that is an affine function of the arguments that have a slope."""
         starts = [line.a for line in lines]
         if all(line.b is None for line in lines):
-            return Line(new, rebuild(node, starts), None)
+            return LinearInTime(new, rebuild(node, starts), None)
         slopes = [None if line.b is None else broadcast_to(line.b, line.a.shape) for line in lines]
         unsimplified = Node(node.op, tuple(starts), node.attr, node.shape, node.kind)
         slope = node.op.derivative(unsimplified, slopes) if node.op.derivative else slopes[0]
-        return Line(new, rebuild(node, starts), slope)
+        return LinearInTime(new, rebuild(node, starts), slope)
 
-    def _jump(self, node: Node, new: Node, lines: list[Line]) -> Line | None:
+    def _jump(self, node: Node, new: Node, lines: list[LinearInTime]) -> LinearInTime | None:
         """Return the line of a node that has jumps or kinks, or None if the node is not piecewise linear."""
         op, first, last = node.op, lines[0], lines[-1]
         if op in (e.LESS, e.LESS_EQUAL):
@@ -163,7 +163,7 @@ class JumpRewriter:
             return self._extreme(first, other, op is e.MINIMUM)._replace(value=new)
         if op is REDUCE and node.attr[0] in ("min", "max") and first.a.shape[node.attr[1]] <= MOST_CANDIDATES:
             parts = [move_axis(part, node.attr[1], 0) for part in (first.value, first.a, first.slope)]
-            best, *others = map(Line, *parts)
+            best, *others = map(LinearInTime, *parts)
             for candidate in others:
                 best = self._extreme(best, candidate, node.attr[0] == "min")
             return best._replace(value=new)
@@ -175,7 +175,7 @@ class JumpRewriter:
             return self._floor(first.minus(_level(constant(-0.5)))) if self._in_steps else _level(new)
         if op in (e.TRUNC, e.TO_INT):
             whole = self._trunc(first)
-            return Line(e.cast(whole.value, node.kind), e.cast(whole.a, node.kind), None)
+            return LinearInTime(e.cast(whole.value, node.kind), e.cast(whole.a, node.kind), None)
         if op in (FLOOR_DIVIDE, REMAINDER, FMOD) and last.b is None:
             ratio = first.over(last)
             whole = self._trunc(ratio) if op is FMOD else self._floor(ratio)
@@ -183,10 +183,10 @@ class JumpRewriter:
                 return whole
             on_jump = self._near((np.rint(ratio.value) - ratio.a) / ratio.slope)
             value = first.value - whole.value * last.value if self._in_steps else e.where(on_jump, 0.0, new)
-            return Line(value, first.a - whole.a * last.a, broadcast_to(first.slope, node.shape))
+            return LinearInTime(value, first.a - whole.a * last.a, broadcast_to(first.slope, node.shape))
         return self._search(node, first, last) if op is SEARCHSORTED and first.b is None else None
 
-    def _extreme(self, first: Line, other: Line, smallest: bool) -> Line:
+    def _extreme(self, first: LinearInTime, other: LinearInTime, smallest: bool) -> LinearInTime:
         gap = other.minus(first) if smallest else first.minus(other)
         return _either(self._positive(gap, gap.value > 0, on_zero=False), first, other)
 
@@ -195,16 +195,16 @@ class JumpRewriter:
         self.instant_ends.append(e.where(is_near, time + _PAST_SLACK * self._slack, -np.inf))
         return is_near
 
-    def _add_side(self, value: Node, end: Node) -> Line:
+    def _add_side(self, value: Node, end: Node) -> LinearInTime:
         """Return a value that is constant until the time `end`."""
         if not self._in_steps:
             return _level(value)
         side = symbol(value.shape, label="side")
         self.sides[side] = e.cast(value, "f")
         self.ends[side] = e.where(end == end, end, np.inf)
-        return Line(e.cast(side, value.kind), value, None)
+        return LinearInTime(e.cast(side, value.kind), value, None)
 
-    def _positive(self, gap: Line, plainly: Node, on_zero: bool) -> Line:
+    def _positive(self, gap: LinearInTime, plainly: Node, on_zero: bool) -> LinearInTime:
         """Return whether a gap is above 0. `plainly` is the answer away from its root, and `on_zero` at the root."""
         root = -gap.a / gap.slope
         if not self._in_steps:
@@ -215,7 +215,7 @@ class JumpRewriter:
         time = e.where(crosses & ~passed, root, np.inf)
         return self._add_side(e.where(crosses, ~(passed ^ (gap.slope > 0)), steady), time)
 
-    def _floor(self, line: Line) -> Line:
+    def _floor(self, line: LinearInTime) -> LinearInTime:
         a, b = line.a, line.slope
         nearest = np.rint(a + b * self._t)
         root = (nearest - a) / b
@@ -225,11 +225,11 @@ class JumpRewriter:
         whole = e.where(b > 0, nearest - 1 + passed, e.where(b < 0, nearest - passed, np.floor(a)))
         return self._add_side(whole, e.where(b == 0, np.inf, (e.where(b > 0, whole + 1, whole) - a) / b))
 
-    def _trunc(self, line: Line) -> Line:
+    def _trunc(self, line: LinearInTime) -> LinearInTime:
         down, up = self._floor(line), _negated(self._floor(_negated(line)))
-        return Line(e.where(down.value < 0, up.value, down.value), e.where(down.a < 0, up.a, down.a), None)
+        return LinearInTime(e.where(down.value < 0, up.value, down.value), e.where(down.a < 0, up.a, down.a), None)
 
-    def _search(self, node: Node, grid: Line, query: Line) -> Line:
+    def _search(self, node: Node, grid: LinearInTime, query: LinearInTime) -> LinearInTime:
         """Return the line of `searchsorted` in a constant grid, which jumps as the query passes each knot."""
         a, b = query.a, query.slope
         if not self._in_steps:

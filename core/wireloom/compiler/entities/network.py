@@ -23,7 +23,7 @@ from wireloom.model.values import same
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class NodeGroup:
     """Blocks that differ only in their numbers and wires, so that one trace serves all. Theirs are the nodes from
     `first` on."""
 
@@ -54,11 +54,11 @@ class Network:
         self.routes = self.flat.routes
         entries = [entry for _, entry in sorted(self.flat.blocks.items()) if entry.has_entities]
         self._holders = self._find_holders(entries)
-        self.groups: list[Group] = []
+        self.groups: list[NodeGroup] = []
         self.nodes: list[FlatBlock] = []
         # The nodes that have signals to read come last, so that one comparison tells whether to compute those.
         for members in sorted(self._alike(entries, apart), key=lambda members: _has_signals(members[0])):
-            self.groups.append(Group(members, len(self.nodes)))
+            self.groups.append(NodeGroup(members, len(self.nodes)))
             self.nodes += members
         self.numbers = {entry.path: number for number, entry in enumerate(self.nodes)}
         self.group_of = {entry.path: group for group in self.groups for entry in group.members}

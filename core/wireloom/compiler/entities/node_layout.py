@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from wireloom.compiler.entities.network import Group, Network
+from wireloom.compiler.entities.network import Network, NodeGroup
 from wireloom.dynamics.entities.calendar import NODE_BITS, CalendarSizes
 from wireloom.dynamics.faults import Fault
 from wireloom.errors import DiagramError, quoted
@@ -36,7 +36,7 @@ class Fixed:
 class Action(NamedTuple):
     """A method of a group's nodes, and how it is called."""
 
-    group: Group
+    group: NodeGroup
     method: str
     cause: Literal["chore", "receive", "call", "timeout"]
     detail: Any = None
@@ -108,7 +108,7 @@ class NodeLayout:
         self.actions: dict[Action, int] = {}
         self.attributes: dict[str, None] = {}
         """The names of all attributes of entities. Each entity has room for each, with NaN for those that it lacks."""
-        self.words: dict[tuple[Group, str], int] = {}
+        self.words: dict[tuple[NodeGroup, str], int] = {}
         """Where a number of a group's first member lies. Those of the others follow."""
         self.word_count = 0
         self.fields = Packed()
@@ -118,7 +118,7 @@ class NodeLayout:
         """The states that nodes set."""
         self.waits: list[Wait] = []
         self.wait_checks = Packed()
-        self.conditions: dict[tuple[Group, str], int] = {}
+        self.conditions: dict[tuple[NodeGroup, str], int] = {}
         """The position in `waits` of a group's first member's condition."""
         self.gauges = [
             network.gauge(entry, name)
@@ -156,7 +156,7 @@ class NodeLayout:
         # No call is 0, which stands for none.
         return ((self.actions[action] + 1) << NODE_BITS) + node
 
-    def word(self, group: Group, name: str) -> int:
+    def word(self, group: NodeGroup, name: str) -> int:
         if (group, name) not in self.words:
             self.note(self.words, (group, name), self.word_count)
             self.word_count += len(group.members)
@@ -171,7 +171,7 @@ class NodeLayout:
         self.changes += value not in vector.starts
         return vector.start_of(value)
 
-    def condition(self, group: Group, text: str) -> int:
+    def condition(self, group: NodeGroup, text: str) -> int:
         if (group, text) not in self.conditions:
             waits = [Wait(entry.path, symbol(), self._truth(entry.path, text)) for entry in group.members]
             self.note(self.conditions, (group, text), len(self.waits))

@@ -7,7 +7,7 @@ from types import FunctionType
 
 import numpy as np
 
-from wireloom.compiler.entities.network import Group, Network
+from wireloom.compiler.entities.network import Network, NodeGroup
 from wireloom.compiler.entities.node_layout import CHORES, Action, NodeLayout
 from wireloom.compiler.entities.payloads import is_number, number_node
 from wireloom.compiler.entities.traced_queues import TracedLine
@@ -35,7 +35,7 @@ _OUTSIDE = "It changes {}, outside its node. Keep what changes in the node's att
 class NodeRefusal(Exception):
     """A method of a group's nodes that cannot be traced."""
 
-    def __init__(self, group: Group, method: str, reason: Untraceable) -> None:
+    def __init__(self, group: NodeGroup, method: str, reason: Untraceable) -> None:
         self.group = group
         self.method = method
         function = getattr(group.node_type, method, None)
@@ -123,7 +123,7 @@ class TracedActions:
     def _write_action(self, action: Action, node: Node) -> None:
         self._write_with_gauges(action.group, node, action.method, partial(_take, action))
 
-    def _write_with_gauges(self, group: Group, node: Node, method: str, act: Callable[[TracedSite], None]) -> None:
+    def _write_with_gauges(self, group: NodeGroup, node: Node, method: str, act: Callable[[TracedSite], None]) -> None:
         """Write the paths of a call, and then bring the gauges that are properties up to date."""
         has_changed = self._write_paths(group, node, method, act)
         if method in ("prepare", "begin") or (has_changed and method != "start"):
@@ -131,7 +131,7 @@ class TracedActions:
                 if isinstance(getattr(group.node_type, name, None), property):
                     self._write_paths(group, node, name, partial(_show_gauge, name))
 
-    def _write_paths(self, group: Group, node: Node, method: str, act: Callable[[TracedSite], None]) -> bool:
+    def _write_paths(self, group: NodeGroup, node: Node, method: str, act: Callable[[TracedSite], None]) -> bool:
         """Tell whether any path changes the node."""
         sites = []
 
@@ -182,7 +182,7 @@ def _nothing_changed_outside(network: Network) -> Iterator[None]:
         raise NodeRefusal(group, next(users, "receive"), Untraceable(_OUTSIDE.format(repr(reference.name))))
 
 
-def _methods_of(group: Group) -> dict[str, FunctionType]:
+def _methods_of(group: NodeGroup) -> dict[str, FunctionType]:
     members = {name: member for base in reversed(group.node_type.__mro__) for name, member in vars(base).items()}
     functions = {name: member.fget if isinstance(member, property) else member for name, member in members.items()}
     return {name: function for name, function in functions.items() if isinstance(function, FunctionType)}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from wireloom.compiler.entities.network import Group
+from wireloom.compiler.entities.network import NodeGroup
 from wireloom.compiler.entities.node_layout import Action, Fixed, NodeLayout, Packed, QueueLayout
 from wireloom.compiler.entities.payloads import Payloads, number_node
 from wireloom.compiler.entities.traced_node import OtherNode, TracedNode
@@ -62,7 +62,9 @@ class NodeRng(Rng):
 class TracedSite:
     """The site of the group's member with the number `node`. `hold` is the call that an arrival's sender awaits."""
 
-    def __init__(self, layout: NodeLayout, memory: NodeMemory, group: Group, node: Node, path: StatementPath) -> None:
+    def __init__(
+        self, layout: NodeLayout, memory: NodeMemory, group: NodeGroup, node: Node, path: StatementPath
+    ) -> None:
         self.layout = layout
         self.memory = memory
         self.calendar = memory.calendar

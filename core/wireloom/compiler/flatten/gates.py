@@ -38,7 +38,7 @@ def prefix_behind(gate: str) -> str:
     return gate.rsplit(".", 2)[0] + "."
 
 
-class Gate(Block):
+class SubsystemGate(Block):
     """The base of gates. The state `born` is the time at which the run started."""
 
     u = Input()
@@ -56,7 +56,7 @@ class Gate(Block):
         return np.reshape(u, ())
 
 
-class Enable(Gate):
+class Enable(SubsystemGate):
     """The base of the gates for `enable`. The output `live` is 1 while u is above 0, and the state `on` follows it."""
 
     restart: bool = False
@@ -96,7 +96,7 @@ class SampledEnable(Enable):
         return _live
 
 
-class Trigger(Gate):
+class Trigger(SubsystemGate):
     """The gate for `trigger` in both directions."""
 
     edge_guards = ("fires",)

@@ -88,7 +88,7 @@ class Methods:
             timing = signals.clocks.timings[other.block.path]
             return None if timing == own else signals.dues.setdefault(timing, symbol(label="due")) != 0
 
-        gradient = later.gradients.Gradient(
+        gradient = later.gradients.LossGradient(
             task.block.path, list(task.trained), signals.held, due, lambda: self._sampled_states(task)
         )
         try:

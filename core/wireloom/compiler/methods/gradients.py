@@ -54,7 +54,7 @@ class SampledStates(NamedTuple):
     ways_back: dict[Hashable, ThroughTime]
 
 
-class Gradient:
+class LossGradient:
     """Differentiates a scalar loss with respect to the trained states, within one instant.
 
     `held` maps the symbol of each held output to its task, in the order of computation. `due(task)` returns whether

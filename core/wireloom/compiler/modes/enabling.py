@@ -8,7 +8,7 @@ across 0, and no longer holds where a step overshoots the end.
 from functools import reduce as fold
 
 from wireloom.compiler.assemble.guards import as_guard
-from wireloom.compiler.flatten.gates import Gate, LocatedEnable
+from wireloom.compiler.flatten.gates import LocatedEnable, SubsystemGate
 from wireloom.compiler.modes.added_tasks import AddedTasks, or_zero
 from wireloom.compiler.schedule.holds import needs_hold
 from wireloom.compiler.schedule.signals import Signals
@@ -112,7 +112,9 @@ class _Enabling:
         """Give the states behind a gate their first values when it opens. A sample at that instant sees them."""
         behind = [task for task in self._signals.order if gate in task.block.gates.enables]
         initials = [
-            t for t in behind if t.role == "initial" and not (isinstance(t.block.block, Gate) and t.name == "born")
+            t
+            for t in behind
+            if t.role == "initial" and not (isinstance(t.block.block, SubsystemGate) and t.name == "born")
         ]
         firsts = self._first_values(initials)
         if isinstance(self._signals.flat.blocks[gate].block, LocatedEnable):

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wireloom.dynamics.adjoints.adjoint_values import Adjoints, Change
+from wireloom.dynamics.adjoints.adjoint_values import AdjointChange, Adjoints
 from wireloom.dynamics.adjoints.operations import Operations
 from wireloom.dynamics.adjoints.outer_products import outer_factors
 from wireloom.dynamics.failures import Failures
@@ -182,7 +182,7 @@ class AdjointEquations:
         if x in new:
             present = {own: adjoints.variables[node].get() for node, own in adjoints.symbols.items()}
             kick.set(rewrite([new.pop(x)], {**known, **present, adjoints.symbols[x]: full(x.shape, 0.0)})[0])
-        adjoints.apply(Change(new, {}), known)
+        adjoints.apply(AdjointChange(new, {}), known)
 
     def _load(self, known: Mapping[Node, Node]) -> None:
         """Hand a step's values to the solver. It must restart if the equations have changed since the later step."""

@@ -14,7 +14,7 @@ Terms = dict[Node, list[Node]]
 """For some symbols, the terms of a sum."""
 
 
-class Change(NamedTuple):
+class AdjointChange(NamedTuple):
     """What going back over an operation does to the adjoints, in terms of their symbols."""
 
     new: dict[Node, Node]
@@ -66,7 +66,7 @@ class Adjoints:
             if each and all(outer_factors(term) for own in each for term in own):
                 self.waiting[node] = WaitingProducts(self.variables[node], max(map(len, each)))
 
-    def change(self, terms: Terms, replaced: Collection[Node] = (), may_wait: bool = False) -> Change:
+    def change(self, terms: Terms, replaced: Collection[Node] = (), may_wait: bool = False) -> AdjointChange:
         """Return the change that adds some terms. The adjoints of the `replaced` symbols first become 0."""
         new = {node: full(node.shape, 0.0) for node in replaced if node in self.symbols}
         factors: Terms = {}
@@ -75,9 +75,9 @@ class Adjoints:
                 factors[node] = [factor for term in own for factor in outer_factors(term) or ()]
             else:
                 new[node] = total(own if node in new else [self.symbols[node], *own])
-        return Change(new, factors)
+        return AdjointChange(new, factors)
 
-    def apply(self, change: Change, known: Mapping[Node, Node]) -> None:
+    def apply(self, change: AdjointChange, known: Mapping[Node, Node]) -> None:
         """Write a change. Apart from the adjoints, it may read the nodes that are `known`."""
         read = {node for node in walk(change.nodes, known) if node.op is SYMBOL}
         present = {own: self.variables[node].get() for node, own in self.symbols.items() if own in read}

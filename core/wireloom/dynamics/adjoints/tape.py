@@ -8,7 +8,7 @@ from functools import partial
 from functools import reduce as fold
 
 from wireloom.dynamics.adjoints.adjoint_equations import AdjointEquations
-from wireloom.dynamics.adjoints.adjoint_values import Adjoints, Change
+from wireloom.dynamics.adjoints.adjoint_values import AdjointChange, Adjoints
 from wireloom.dynamics.adjoints.operations import Operation, Operations
 from wireloom.dynamics.failures import Failures
 from wireloom.dynamics.rewriting import with_parts
@@ -111,7 +111,7 @@ class Tape:
             for name, own in terms.items()
         }
 
-    def _entry_of(self, operation: Operation, change: Change, smooth: Change | None = None) -> _Entry:
+    def _entry_of(self, operation: Operation, change: AdjointChange, smooth: AdjointChange | None = None) -> _Entry:
         if smooth is None or (is_tied := operation.is_tied) is None:
             return self._entry(change.nodes, operation.values, partial(self.adjoints.apply, change))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from wireloom.compiler.diagram_tracing import trace
 from wireloom.compiler.flatten.flat import Flat
-from wireloom.compiler.flatten.gates import Gate
+from wireloom.compiler.flatten.gates import SubsystemGate
 from wireloom.compiler.flatten.names import Source
 from wireloom.compiler.methods.draws import drawn, stream_key
 from wireloom.compiler.program_settings import ProgramSettings
@@ -181,7 +181,7 @@ def with_states(diagram: Diagram, flat: Flat, values: Mapping[str, Any]) -> Diag
         state_path, _, key = (name, "", "") if name.rpartition(".")[0] in flat.blocks else name.rpartition(".")
         path, _, state = state_path.rpartition(".")
         block = flat.blocks[path].block if path in flat.blocks else None
-        if block is not None and not isinstance(block, Gate) and (spec := type(block).spec.states.get(state)):
+        if block is not None and not isinstance(block, SubsystemGate) and (spec := type(block).spec.states.get(state)):
             overrides.pop(f"{path}.{spec.starts_from}", None)
             overrides[state_path] = {**overrides.get(state_path, {}), key: value} if key else value
     if overrides:

@@ -36,7 +36,7 @@ class Matrices(NamedTuple):
 
 
 class Element(NamedTuple):
-    """One number that the equations remember. Its `kind` is that of a `Memory`."""
+    """One number that the equations remember. Its `kind` is that of a `MemoryCell`."""
 
     name: str
     kind: str

@@ -16,7 +16,7 @@ from wireloom.results.exports import element_names
 from wireloom.studies.common.preparation import Study
 from wireloom.studies.linearize.hybrid import Element, Hybrid
 from wireloom.studies.local.equations import Equations, Local, Point, spans_of, traced_for_one_point
-from wireloom.studies.local.memories import Memory, Paths, memories_of
+from wireloom.studies.local.memories import MemoryCell, Paths, memories_of
 
 CANCELLED = 8 * np.finfo(float).eps
 """What is left of a slope after a cut, if it is a smaller part of that slope, is only rounding."""
@@ -180,8 +180,8 @@ def _worst(slopes: np.ndarray) -> np.ndarray:
 
 
 def _kept(
-    signals: Signals, ports: Ports, paths: Paths, sources: list[Node], sampled_cuts: list[Memory]
-) -> list[Memory]:
+    signals: Signals, ports: Ports, paths: Paths, sources: list[Node], sampled_cuts: list[MemoryCell]
+) -> list[MemoryCell]:
     """Return the memories of the model. A clock counts only if more passes through it than a source's own samples."""
     reached = [memory for memory in paths.memories if memory.block not in signals.clocks.on_step or not memory.timing]
     for memory in (memory for memory in reached if memory.kind == "tracked"):

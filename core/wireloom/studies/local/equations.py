@@ -29,7 +29,7 @@ from wireloom.ir.transforms.derivatives import batch
 from wireloom.results.exports import element_names
 from wireloom.studies.common.preparation import Study
 from wireloom.studies.common.refusals import refuse_processes, refuse_python, refuse_unaveraged
-from wireloom.studies.local.memories import Memory, named_leaves
+from wireloom.studies.local.memories import MemoryCell, named_leaves
 from wireloom.studies.local.rounding_gains import rounding_gains
 
 _JUST_AFTER_ZERO = 1e-300
@@ -91,8 +91,8 @@ class Equations:
         self,
         caller: str,
         signals: Signals,
-        memories: Sequence[Memory],
-        kept: Sequence[Memory],
+        memories: Sequence[MemoryCell],
+        kept: Sequence[MemoryCell],
         inputs: Sequence[Node],
         results: Sequence[Node],
         extras: Sequence[Node] = (),
@@ -175,8 +175,8 @@ class _Values:
     def __init__(
         self,
         signals: Signals,
-        memories: Sequence[Memory],
-        kept: Sequence[Memory],
+        memories: Sequence[MemoryCell],
+        kept: Sequence[MemoryCell],
         with_gains: Substitution,
         gains: Sequence[Node],
     ) -> None:

@@ -24,7 +24,7 @@ Kind = Literal["continuous", "delayed", "sampled", "held", "tracked"]
 
 
 @dataclass(frozen=True, eq=False)
-class Memory:
+class MemoryCell:
     """One array of a state, or one held output.
 
     What `enters` it is a rate, the signal that is to be delayed, the next value, or the next sample.
@@ -46,7 +46,7 @@ def named_leaves(state: BlockState) -> dict[Node, str]:
     return {state.value: state.path}
 
 
-def memories_of(signals: Signals) -> list[Memory]:
+def memories_of(signals: Signals) -> list[MemoryCell]:
     """Return the states that change other than by resets, and then the held outputs in the order of their samples."""
     tasks, timings = signals.tasks, signals.clocks.timings
     own = {task.sets[0]: task for task in tasks.all if task.role in ("derivative", "history", "update", "track")}
@@ -71,9 +71,9 @@ def memories_of(signals: Signals) -> list[Memory]:
         kind = _KINDS[task.role if task else "update"]
         timing, delay = next(iter(clocks), None), _delay_of(signals, state)
         for leaf, name in named_leaves(state).items():
-            found.append(Memory(name, path, kind, leaf, broadcast_to(entering[leaf], leaf.shape), timing, delay))
+            found.append(MemoryCell(name, path, kind, leaf, broadcast_to(entering[leaf], leaf.shape), timing, delay))
     for held in (task for task in signals.order if task.held):
-        found.append(Memory(held.path, held.block.path, "held", held.signal, held.value, timings[held.block.path]))
+        found.append(MemoryCell(held.path, held.block.path, "held", held.signal, held.value, timings[held.block.path]))
     return found
 
 
@@ -105,7 +105,7 @@ class Paths:
     `cuts` has the signals that are cut open, each with the symbol that is fed in behind the cut.
     """
 
-    def __init__(self, memories: Sequence[Memory], ends: Iterable[Node], cuts: Mapping[Node, Node]) -> None:
+    def __init__(self, memories: Sequence[MemoryCell], ends: Iterable[Node], cuts: Mapping[Node, Node]) -> None:
         sources = {memory.symbol: memory.enters for memory in memories} | dict(cuts)
 
         def before(node: Node) -> Sequence[Node]:
@@ -122,7 +122,7 @@ class Paths:
             for arg in before(node):
                 self._readers[arg].append(node)
 
-    def driven_by(self, sources: Iterable[Node]) -> list[Memory]:
+    def driven_by(self, sources: Iterable[Node]) -> list[MemoryCell]:
         """Return the memories that some symbols enter, at once or through other memories."""
         moving = _reached(sources, lambda node: self._readers.get(node, ()))
         return [memory for memory in self.memories if memory.enters in moving]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from wireloom.compiler.schedule.signals import Signals
 from wireloom.compiler.switches.roundings import RoundingUses, StandIns, owners_of, with_gain
 from wireloom.ir.node import Node, Substitution, symbol
-from wireloom.studies.local.memories import Memory, Paths
+from wireloom.studies.local.memories import MemoryCell, Paths
 
 
 class RoundingGain(NamedTuple):
@@ -23,7 +23,7 @@ class RoundingGain(NamedTuple):
 
 
 def rounding_gains(
-    signals: Signals, memories: Sequence[Memory], roots: Sequence[Node], inputs: Sequence[Node]
+    signals: Signals, memories: Sequence[MemoryCell], roots: Sequence[Node], inputs: Sequence[Node]
 ) -> tuple[list[RoundingGain], Substitution]:
     """Return the gains of the roundings that some roots read, and the substitution that puts them in."""
     samples = {m.symbol: m.enters for m in Paths(memories, roots, {}).memories if m.kind == "held"}

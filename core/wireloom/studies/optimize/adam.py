@@ -3,7 +3,7 @@
 import numpy as np
 
 from wireloom.errors import SimulationError
-from wireloom.studies.optimize.problem import Point, Problem
+from wireloom.studies.optimize.problem import Candidate, DesignProblem
 
 MEAN_DECAY = 0.9
 SQUARE_DECAY = 0.95
@@ -18,7 +18,7 @@ MOST_FAILURES = 10
 """How often a step is halved if the run fails."""
 
 
-def train(problem: Problem, rate: float, iterations: int, is_random: bool) -> None:
+def train(problem: DesignProblem, rate: float, iterations: int, is_random: bool) -> None:
     """Take so many steps. The problem's best point is then one with the problem's own noise."""
     point = problem.best
     mean, square = np.zeros((2, point.x.size))
@@ -43,7 +43,7 @@ def train(problem: Problem, rate: float, iterations: int, is_random: bool) -> No
         problem.best = own if own.cost < np.inf else problem.best
 
 
-def _moved(problem: Problem, point: Point, move: np.ndarray, seed: int | None) -> Point:
+def _moved(problem: DesignProblem, point: Candidate, move: np.ndarray, seed: int | None) -> Candidate:
     for failures in range(MOST_FAILURES):
         if (moved := problem.at(point.x + move / 2**failures, seed)).cost < np.inf:
             return moved

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from wireloom.studies.optimize.minimum_check import look_around
-from wireloom.studies.optimize.problem import Point, Problem
+from wireloom.studies.optimize.problem import Candidate, DesignProblem
 
 MOST_ROUNDS = 30
 FIRST_STEP = 0.2
@@ -18,7 +18,7 @@ MEMORY = 30
 """How many steps L-BFGS-B learns the curvature from. Its own work is small beside a run."""
 
 
-def descend(problem: Problem, method: str, iterations: int) -> bool:
+def descend(problem: DesignProblem, method: str, iterations: int) -> bool:
     """Search with one of SciPy's methods for at most so many iterations. Tell whether the best point is a minimum."""
     for _ in range(MOST_ROUNDS):
         start = problem.best
@@ -39,7 +39,7 @@ def descend(problem: Problem, method: str, iterations: int) -> bool:
 class _Round:
     """One call of SciPy, on a problem scaled so that a step of 1 changes the cost and each excess by about 1."""
 
-    def __init__(self, problem: Problem, start: Point) -> None:
+    def __init__(self, problem: DesignProblem, start: Candidate) -> None:
         self._problem = problem
         self._start = start
         self._steps = FIRST_STEP * problem.units(start.x)
@@ -49,7 +49,7 @@ class _Round:
             changes = np.where(by_slope > 0, by_slope, changes)
         self._scales = np.where(changes > 0, changes, 1.0)
 
-    def _at(self, z: np.ndarray) -> Point:
+    def _at(self, z: np.ndarray) -> Candidate:
         return self._problem.at(self._start.x + z * self._steps)
 
     def _rise(self, z: np.ndarray) -> float:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from wireloom.studies.optimize.problem import Point, Problem
+from wireloom.studies.optimize.problem import Candidate, DesignProblem
 
 SIDE_STEPS = (0.03, 0.5)
 """By what parts of their size the unknowns are moved to each side. The second is tried if the first shows nothing."""
@@ -19,7 +19,7 @@ ACTIVE = 100
 """A constraint takes part in a minimum if its slack is less than so many times its tolerance."""
 
 
-def look_around(problem: Problem, point: Point) -> bool | None:
+def look_around(problem: DesignProblem, point: Candidate) -> bool | None:
     """Tell whether a point is a minimum. Return None if a better one has been found, which is now the best."""
     least_change = problem.noise(point.cost)
     if point.slopes is not None:
@@ -31,7 +31,7 @@ def look_around(problem: Problem, point: Point) -> bool | None:
             if tried.cost < np.inf and tried.cost + prices @ (tried.excess - point.excess) < point.cost - least_change:
                 return None if problem.best is tried else False
 
-    def is_better(tried: Point) -> bool:
+    def is_better(tried: Candidate) -> bool:
         if violation := problem.violation(point):
             return problem.violation(tried) < 0.99 * violation
         return not problem.violation(tried) and tried.cost < point.cost - least_change
@@ -50,7 +50,7 @@ def look_around(problem: Problem, point: Point) -> bool | None:
     return is_enclosed
 
 
-def _downhill(problem: Problem, point: Point, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _downhill(problem: DesignProblem, point: Candidate, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the steepest move that keeps to the bounds and the active constraints, and Lagrange's multipliers."""
     from scipy.optimize import nnls
 
@@ -69,7 +69,7 @@ def _downhill(problem: Problem, point: Point, slopes: np.ndarray) -> tuple[np.nd
     return move / (abs(move).max() or 1.0) * units, prices
 
 
-def _side_moves(problem: Problem, point: Point) -> Iterator[tuple[np.ndarray, bool]]:
+def _side_moves(problem: DesignProblem, point: Candidate) -> Iterator[tuple[np.ndarray, bool]]:
     """Yield moves of the unknowns' own size, each with whether a minimum must be enclosed along it."""
     unknowns, units = problem.objective.unknowns, problem.units(point.x)
     numbers = np.random.default_rng(0)

@@ -21,7 +21,7 @@ from wireloom.studies.gradient.objective import Objective
 from wireloom.studies.optimize.adam import train
 from wireloom.studies.optimize.descent import descend
 from wireloom.studies.optimize.minimum_check import look_around
-from wireloom.studies.optimize.problem import Problem, sides_of
+from wireloom.studies.optimize.problem import DesignProblem, sides_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -117,7 +117,7 @@ def optimize(
 
     # A search without a minimum may run off to numbers that overflow.
     with SearchProgress(unknowns.study.flat.name, unknowns.study.settings) as progress, np.errstate(all="ignore"):
-        problem = Problem(objective, *unknowns.limits(bounds or {}), seed, progress.show)
+        problem = DesignProblem(objective, *unknowns.limits(bounds or {}), seed, progress.show)
         try:
             method = _start(problem, optimizer)
         except Interrupted:
@@ -175,7 +175,7 @@ def _objective(unknowns: Unknowns, cost: str, inequalities: Sequence[tuple[str, 
 _FOR_MANY_NUMBERS = "Use 'l-bfgs-b' or 'adam', with a penalty for any constraint."
 
 
-def _start(problem: Problem, optimizer: str) -> str:
+def _start(problem: DesignProblem, optimizer: str) -> str:
     """Make the first run, and return the method: one without gradients, if there are none and the choice is open."""
     why_not = None if optimizer == "cobyqa" else _start_with_slopes(problem)
     if why_not and optimizer != "auto":
@@ -196,7 +196,7 @@ def _start(problem: Problem, optimizer: str) -> str:
     return method
 
 
-def _start_with_slopes(problem: Problem) -> DiagramError | None:
+def _start_with_slopes(problem: DesignProblem) -> DiagramError | None:
     """Make the first run with slopes, or return the error that says why there are none."""
     objective = problem.objective
     try:
@@ -221,7 +221,7 @@ def _start_with_slopes(problem: Problem) -> DiagramError | None:
     return only_jumps(jumping[0][0].formula, jumping[0][1]) if jumping else None
 
 
-def _refuse_idle_unknowns(problem: Problem) -> None:
+def _refuse_idle_unknowns(problem: DesignProblem) -> None:
     first, unknowns = problem.best, problem.objective.unknowns
     elements = np.arange(first.x.size)
     sizes = problem.units(first.x) * np.random.default_rng(0).uniform(0.9, 1, first.x.size)
@@ -243,7 +243,7 @@ def _is_random(objective: Objective) -> bool:
     return draws or not all(isinstance(law, Values) for law in laws)
 
 
-def _refuse_broken_constraints(problem: Problem, inequalities: Sequence[tuple[str, str, str]]) -> None:
+def _refuse_broken_constraints(problem: DesignProblem, inequalities: Sequence[tuple[str, str, str]]) -> None:
     best, unknowns = problem.best, problem.objective.unknowns
     missed = [
         f"{quoted(text)} by {excess:.3g}"

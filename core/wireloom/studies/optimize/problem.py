@@ -37,7 +37,7 @@ def sides_of(constraint: str) -> list[tuple[str, str]]:
 
 
 @dataclass(frozen=True)
-class Point:
+class Candidate:
     """What is known at some values of the unknowns. If the run fails there, the cost is infinite."""
 
     x: np.ndarray
@@ -50,7 +50,7 @@ class Point:
     """Those of the cost, and then of each excess, if they were asked for."""
 
 
-class Problem:
+class DesignProblem:
     """The objective's formulas are the cost, the excess of each inequality, and then each inequality's smaller side."""
 
     def __init__(
@@ -63,14 +63,14 @@ class Problem:
         self.constraint_count = (len(objective.costs) - 1) // 2
         self.has_slopes = True
         self.runs = 0
-        self.best: Point
+        self.best: Candidate
         self.history: list[float] = []
         """The cost at the start, and after each iteration."""
         self._report = report
         self._tolerances = np.zeros(self.constraint_count)
-        self._last: Point | None = None
+        self._last: Candidate | None = None
 
-    def start(self) -> Point:
+    def start(self) -> Candidate:
         """Run at the first values, where a failure is an error."""
         first = self.best = self._last = self._run(self.objective.unknowns.vector, self.seed)
         self.history = [first.cost]
@@ -79,7 +79,7 @@ class Problem:
         self._tolerances = CONSTRAINT_TOLERANCE**2 * np.fmax(first.sizes, reach)
         return first
 
-    def at(self, x: np.ndarray, seed: int | None = None) -> Point:
+    def at(self, x: np.ndarray, seed: int | None = None) -> Candidate:
         """Run at some values, with the problem's own noise unless a `seed` is given."""
         x = np.clip(x, self.low, self.high)
         for known in (self.best, self._last) if seed is None else ():
@@ -93,14 +93,14 @@ class Problem:
                 point = None
         if point is None or not is_finite(point):
             nowhere = np.full(self.constraint_count, np.inf)
-            point = Point(x, np.inf, nowhere, np.zeros_like(nowhere), None)
+            point = Candidate(x, np.inf, nowhere, np.zeros_like(nowhere), None)
         if seed is None:
             self._last = point
             self.best = min(self.best, point, key=lambda each: (self.violation(each), each.cost))
         self._report(self.runs, self.best.cost)
         return point
 
-    def _run(self, x: np.ndarray, seed: int) -> Point:
+    def _run(self, x: np.ndarray, seed: int) -> Candidate:
         self.runs += 1
         count = self.constraint_count
         if self.has_slopes:
@@ -108,17 +108,17 @@ class Problem:
         else:
             values, slopes = self.objective.values(x, seed), None
         excess, smaller = values[1 : 1 + count], values[1 + count :]
-        return Point(x, float(values[0]), excess, np.maximum(abs(smaller), abs(smaller - excess)), slopes)
+        return Candidate(x, float(values[0]), excess, np.maximum(abs(smaller), abs(smaller - excess)), slopes)
 
-    def broken(self, point: Point) -> np.ndarray:
+    def broken(self, point: Candidate) -> np.ndarray:
         """Tell which inequalities a point breaks."""
         return point.excess > self.allowance(point)
 
-    def allowance(self, point: Point) -> np.ndarray:
+    def allowance(self, point: Candidate) -> np.ndarray:
         """Return the excess up to which each inequality counts as met."""
         return np.maximum(CONSTRAINT_TOLERANCE * point.sizes, self._tolerances)
 
-    def violation(self, point: Point) -> float:
+    def violation(self, point: Candidate) -> float:
         """Return 0 for a point that meets the constraints, and otherwise more the further it is from that."""
         units = np.where(self._tolerances > 0, self._tolerances, CONSTRAINT_TOLERANCE**2)
         return float(np.sum((point.excess / units)[self.broken(point)])) if point.cost < np.inf else np.inf
@@ -135,6 +135,6 @@ class Problem:
         return self.objective.unknowns.units(x, self.high - self.low)
 
 
-def is_finite(point: Point) -> bool:
+def is_finite(point: Candidate) -> bool:
     """Tell whether all that is known of a point is a number."""
     return all(np.isfinite(each).all() for each in (point.cost, point.excess, point.slopes) if each is not None)
