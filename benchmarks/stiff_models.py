@@ -169,6 +169,60 @@ def allen_cahn(cells: int = 50) -> Model:
     return Model(states, 100)
 
 
+def ring_modulator() -> Model:
+    """Horneber (1976): four diodes mix a signal with a carrier. Stray capacitances ring at some megahertz."""
+    carrier = "2*sin(62831.853071795864*t)"
+    across = "y3 - y5 - y7 -", "y6 - y4 - y7 -", "y4 + y5 + y7 +", "y7 - y3 - y6 +"
+    q1, q2, q3, q4 = (f"40.67286402e-9*(exp(17.7493332*({each} {carrier})) - 1)" for each in across)
+    slopes = [
+        "(y8 - 0.5*y10 + 0.5*y11 + y14 - y1/25000)/1.6e-8",
+        "(y9 - 0.5*y12 + 0.5*y13 + y15 - y2/25000)/1.6e-8",
+        f"(y10 - {q1} + {q4})/2e-12",
+        f"({q2} - y11 - {q3})/2e-12",
+        f"(y12 + {q1} - {q3})/2e-12",
+        f"({q4} - y13 - {q2})/2e-12",
+        f"({q1} + {q2} - {q3} - {q4} - y7/50)/1e-8",
+        "0 - y1/4.45",
+        "0 - y2/4.45",
+        "(0.5*y1 - y3 - 17.3*y10)/5e-4",
+        "(y4 - 0.5*y1 - 17.3*y11)/5e-4",
+        "(0.5*y2 - y5 - 17.3*y12)/5e-4",
+        "(y6 - 0.5*y2 - 17.3*y13)/5e-4",
+        "(0.5*sin(6283.1853071795864*t) - y1 - 86.3*y14)/2e-3",
+        "(0 - y2 - 636.3*y15)/2e-3",
+    ]
+    return Model({f"y{k}": (0.0, slope) for k, slope in enumerate(slopes, 1)}, 2e-4)
+
+
+def nerve_ring(cells: int = 32) -> Model:
+    """Hairer and Wanner's CUSP: Zeeman's nerve impulse and Van der Pol's oscillator, with diffusion round a ring."""
+    states = {}
+    for k in range(cells):
+        y, a, b, angle = f"y{k}", f"a{k}", f"b{k}", 2 * np.pi * (k + 1) / cells
+        u = f"({y} - 0.7)*({y} - 1.3)"
+        v = f"{u}/({u} + 0.1)"
+        for name, first, reaction in (
+            ("y", 0.0, f"0 - 1e4*({y}*{y}*{y} + {a}*{y} + {b})"),
+            ("a", -2 * np.cos(angle), f"{b} + 0.07*{v}"),
+            ("b", 2 * np.sin(angle), f"(1 - {a}*{a})*{b} - {a} - 0.4*{y} + 0.035*{v}"),
+        ):
+            spread = f"{cells**2 / 144!r}*({name}{(k - 1) % cells} - 2*{name}{k} + {name}{(k + 1) % cells})"
+            states[f"{name}{k}"] = float(first), f"{reaction} + {spread}"
+    return Model(states, 1.1)
+
+
+def antibody_front(cells: int = 200) -> Model:
+    """The medical Akzo Nobel problem, until its supply ends: antibodies soak into a tumour, and bind there."""
+    states = {}
+    for k in range(1, cells + 1):
+        left, right, depth = f"u{k - 1}" if k > 1 else "2", f"u{min(k + 1, cells)}", 1 - k / cells
+        drift = f"{depth**3 * cells / 16!r}*({left} - {right})"
+        spread = f"{depth**4 * cells**2 / 16!r}*({left} - 2*u{k} + {right})"
+        states[f"u{k}"] = 0.0, f"{drift} + {spread} - 100*u{k}*v{k}"
+        states[f"v{k}"] = 1.0, f"0 - 100*u{k}*v{k}"
+    return Model(states, 5)
+
+
 MODELS = [
     air_pollution,
     kinase_cascade,
@@ -180,4 +234,7 @@ MODELS = [
     allen_cahn,
     brusselator_line,
     brusselator_plane,
+    ring_modulator,
+    nerve_ring,
+    antibody_front,
 ]

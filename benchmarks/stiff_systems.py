@@ -61,7 +61,10 @@ def by_roadrunner(model: Model) -> Simulate:
         runner.resetAll()
         runner.integrator.relative_tolerance = rtol
         runner.integrator.absolute_tolerance = [atol] * len(model.states)
-        return np.array(runner.simulate(0, model.t_end, INTERVALS + 1))
+        try:
+            return np.array(runner.simulate(0, model.t_end, INTERVALS + 1))
+        except RuntimeError:  # CVODE gives up on some models at a loose tolerance.
+            return np.full((INTERVALS + 1, len(model.states)), np.nan)
 
     return simulate
 
@@ -69,7 +72,7 @@ def by_roadrunner(model: Model) -> Simulate:
 def at_equal_error(simulate: Simulate, reference: np.ndarray) -> tuple[float, float]:
     """Return the loosest rtol that is accurate enough, and the best time of a run with it."""
     allowed = 1e-5 * np.abs(reference).max(axis=0) + 1e-12
-    for rtol in 10.0 ** -np.arange(3, 11, 0.5):
+    for rtol in 10.0 ** -np.arange(2, 11, 0.5):
         if np.all(np.abs(simulate(rtol, rtol * ATOL_SHARE) - reference) <= allowed):
             times: list[float] = []
             while len(times) < 20 and sum(times) < 0.5:

@@ -20,7 +20,7 @@ TURN_COST = 1.5
 """What a turn costs beside its elements, in units of an element."""
 LAGS = 1, 2
 """How many turns apart the links of a chain may be. A band is eliminated from both its ends in turn."""
-LEAST_CHAINED = 0.75
+LEAST_CHAINED = 0.5
 """If a smaller share of the turns are links of a chain, the processor finds enough others to overlap."""
 
 
@@ -57,6 +57,10 @@ def turns_of(triangle: Triangle, width: int) -> Turns:
     depth = np.zeros(len(bounds), int)
     for row in np.flatnonzero(np.diff(bounds)).tolist():
         depth[row] = depth[sources[bounds[row] : bounds[row + 1]]].max() + 1
+    # In each row, the source that is ready last comes last. Rows that no other waits for must not part a chain's links.
+    by_readiness = np.lexsort((depth[sources], targets))
+    sources, numbers = sources[by_readiness], numbers[by_readiness]
+    depth[np.bincount(sources, minlength=len(depth)) == 0] = len(depth)
     part, place = np.divmod(np.arange(len(targets)) - bounds[targets], width)
     starts = place == 0
     turn = np.cumsum(starts) - 1
@@ -69,7 +73,7 @@ def turns_of(triangle: Triangle, width: int) -> Turns:
 
 
 def with_chains(turns: Turns) -> Turns:
-    """If most turns need the result of one just before, as along a band, let them take it from a register."""
+    """If many turns need the result of one just before, as along a band, let them take it from a register."""
     elements, width = turns.elements.copy(), turns.numbers.shape[1]
 
     # How many turns ago each turn's last source was last written, or 0 if that was longer ago.
