@@ -21,6 +21,7 @@ from wireloom.ir.program import Variable
 from wireloom.ir.transforms.bounds import Bounds, bounds_of
 from wireloom.ir.transforms.function_bounds import FUNCTION_RULES
 from wireloom.ir.transforms.fusing import fuse_last_sums
+from wireloom.ir.transforms.interning import without_repeated_calls
 from wireloom.ir.transforms.uneven_sums import tabulate_uneven_sums
 from wireloom.ir.trees import leaves
 
@@ -262,7 +263,7 @@ def derivative_and_jumps(
         stores.add(rewriter.sides)
 
     def within_step(nodes: Iterable[Node]) -> list[Node]:
-        return fuse_last_sums(tabulate_uneven_sums(layout.within_step(nodes)))
+        return fuse_last_sums(tabulate_uneven_sums(without_repeated_calls(layout.within_step(nodes))))
 
     derivative = stores.part([(x, switching.slopes)], checks, within_step)
     if not rewriter.sides:

@@ -1,7 +1,7 @@
 """Recognises nodes that are built alike."""
 
 import operator
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from wireloom.ir.node import CONSTANT, Node, identity, walk
 
@@ -32,3 +32,14 @@ class Interner:
                 self._by_structure[structure] = self._canonical[canonical] = canonical
             self._canonical[node] = self._by_structure[structure]
         return self._canonical[root]
+
+
+def without_repeated_calls(roots: Sequence[Node]) -> list[Node]:
+    """Intern some roots if they repeat a call of an elementary function, as both nodes at a diode's ends do.
+
+    Merging would put each repeat into its arrays, and step control would watch each.
+    """
+    intern = Interner()
+    calls = [node for node in walk(roots) if node.op.expansion]
+    has_repeats = len(set(map(intern, calls))) < len(calls)
+    return list(map(intern, roots)) if has_repeats else list(roots)

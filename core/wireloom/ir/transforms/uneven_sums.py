@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wireloom.ir.node import CONSTANT, Node, constant, identity, rebuild, rewrite, walk
+from wireloom.ir.node import Node, constant, rebuild, walk
 from wireloom.ir.primitives.elementwise import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
 from wireloom.ir.primitives.movement import dense_strides, stack, view
 from wireloom.ir.primitives.reductions import dot_along
+from wireloom.ir.transforms.interning import Interner
 from wireloom.ir.transforms.merging import MANY
 
 FEWEST_TERMS = 200
@@ -40,7 +41,8 @@ def tabulate_uneven_sums(roots: Sequence[Node]) -> list[Node]:
     """Return the roots, with the uneven sums that end them computed from tables of their terms. No bit changes."""
     if not _worth_a_table(_last_sums(roots)):
         return list(roots)
-    roots = _without_repeats(roots)
+    # A flux is often written out again in each sum that it enters.
+    roots = list(map(Interner(), roots))
     tables = [(sums, _table_of(sums)) for sums in _by_length(_worth_a_table(_last_sums(roots)))]
     terms = [term for _, (_, table) in tables for term in table]
     if not terms:
@@ -92,21 +94,6 @@ def _worth_a_table(sums: list[_Sum]) -> list[_Sum]:
     if count < FEWEST_TERMS or count / 2 < single <= MOST_SINGLE_TERMS:
         return []
     return sums if 2 * count > sum(len(each.terms) for each in sums) else uneven
-
-
-def _without_repeats(roots: Sequence[Node]) -> list[Node]:
-    """Let equal nodes be one. A flux is often written out again in each sum that it enters."""
-    found: dict[Hashable, Node] = {}
-
-    def first_equal(node: Node, args: list[Node]) -> Node:
-        if node.op is CONSTANT:
-            return found.setdefault(identity(node), node)
-        key = (node.op, node.attr, node.shape, node.kind, *map(id, args))
-        if args and key not in found:
-            found[key] = rebuild(node, args)
-        return found[key] if args else node
-
-    return rewrite(roots, {}, first_equal)
 
 
 def _by_length(sums: list[_Sum]) -> Iterator[list[_Sum]]:
