@@ -26,6 +26,8 @@ from wireloom.ir.primitives.movement import (
 
 MANY = 17
 """Fewer like operations than this are cheaper one by one, in registers."""
+_MANY_CALLS = 8
+"""The same for elementary functions, whose long code pays for putting their arguments into a vector."""
 _MOST_GROUPS = 8
 """One operation is split into at most this many groups by role or by subtree. Each group needs gathers and code."""
 _MOST_UNUSED = 8
@@ -122,7 +124,8 @@ def _groups(order: list[Node], families: Sequence[Sequence[Node]]) -> list[list[
         counts = Counter(keys)
         left = []
         for node, kind in zip(rest, keys, strict=True):
-            least = MANY if criterion is operation else max(MANY, totals[operation[node]] // _MOST_GROUPS)
+            fewest = _MANY_CALLS if node.op.expansion else MANY
+            least = fewest if criterion is operation else max(MANY, totals[operation[node]] // _MOST_GROUPS)
             if counts[kind] >= least:
                 groups[stage, kind].append(node)
             else:
