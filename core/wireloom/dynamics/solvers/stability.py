@@ -36,7 +36,10 @@ MOST_UNSCREENED = 128
 FEWEST_SCREENINGS = 32
 """One step in MOST_UNSCREENED is screened, or more if a run would otherwise have fewer screenings than this."""
 PAUSE_AFTER_ACQUITTAL = 4.0
-"""A search that finds nothing is dear, and a switch that chatters would cause one each time. So the next waits."""
+"""Clearing suspects is dear, and a switch that chatters would cause some each time. So the next screening waits.
+
+A method without stages, which takes slopes at every screening, always waits, though not past MOST_UNSCREENED.
+"""
 HEADROOM = 32.0
 """A step that takes a state beyond so many times the largest so far is screened. One such may ruin a run."""
 LEAST_MOTION = 1e-10
@@ -179,7 +182,8 @@ class StabilityCheck:
                 evidence.set(where(self._is_ruined(motion, new), CONVICTIONS, 1.0))
         # An oscillating mode is suspect in only some of its phases, so an innocent step counts for less.
         convictions = larger(self._convictions.get() + where(evidence.get() > 0, evidence.get(), -0.25), 0.0)
-        assign({self._convictions: convictions, self._due: self._next_screening(t, is_suspect.get(), convictions > 0)})
+        due = where(convictions > 0, 0.0, self._next_screening(t, is_suspect.get(), bool(stages)))
+        assign({self._convictions: convictions, self._due: due})
 
     def _suspect_motion(self, t: Node, x: Node, end: Node, new: Node) -> tuple[_Motion, Node]:
         """Return the step with its suspects, and whether the iteration leaves a doubt about them.
@@ -228,13 +232,19 @@ class StabilityCheck:
         outruns = ~(abs(new - motion.x) <= abs(motion.stride))
         return reduce("any", motion.suspects & self._is_far(new) & ((self._bound.get() > 0) | outruns))
 
-    def _next_screening(self, t: Node, is_suspect: Node, is_convicted: Node) -> Node:
+    def _next_screening(self, t: Node, is_suspect: Node, has_stages: bool) -> Node:
         """Return when to screen again. Replicas keep to one grid of times, so that their lanes screen together."""
         problem, dt = self._problem, self._problem.largest_step
         t_start = problem.system.t_start.get()
-        pause = larger(smaller((problem.horizon - t_start) / FEWEST_SCREENINGS, MOST_UNSCREENED * dt), dt)
-        pauses = np.floor((t - t_start + dt / 2) / pause) + where(is_suspect & (pause > dt), PAUSE_AFTER_ACQUITTAL, 1.0)
-        return where(is_convicted, 0.0, pauses * pause - dt / 2)
+        duration, elapsed, longest = problem.horizon - t_start, t - t_start + dt / 2, MOST_UNSCREENED * dt
+        pause = larger(smaller(duration / FEWEST_SCREENINGS, longest), dt)
+        after_acquittal = where(pause > dt, PAUSE_AFTER_ACQUITTAL * pause, pause)
+        if not has_stages:
+            pause = where(duration > longest, smaller(after_acquittal, longest), pause)
+        due = np.floor(elapsed / pause) * pause + where(is_suspect, after_acquittal, pause)
+        # What has set in since the last screening still has the steps to be convicted in.
+        last_chance = duration - CONVICTIONS * dt
+        return where(elapsed < last_chance, smaller(due, last_chance), due) - dt / 2
 
     def _search(self, motion: _Motion) -> Node:
         """Tell whether the step makes a well-damped mode grow, at its start or else where its slope changes sign."""
