@@ -78,7 +78,7 @@ class SparseFactoring(Factoring):
         self.order, self.starts, self.places, work = elimination
         self.pivots = np.repeat(np.arange(size), np.diff(self.starts))
         self.by_place = np.argsort(self.places, kind="stable")
-        is_unrolled = 2 * len(self.places) <= MOST_UNROLLED
+        is_unrolled = max(2 * len(self.places), size) <= MOST_UNROLLED
         self.turns = self._plan_turns() if is_unrolled else with_chains(self._plan_turns())
         count, width = self.turns.numbers.shape
         self.shape = count + math.ceil(size / width), width
