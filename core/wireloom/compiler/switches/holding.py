@@ -42,7 +42,7 @@ _TWO_WAYS = (
 
 
 @dataclass
-class Change:
+class ModeChange:
     """A guard that fires while it is not below 0, with its reset and the variables that it keeps, by name."""
 
     block: FlatBlock
@@ -67,7 +67,7 @@ class Holding:
         modes: Sequence[SwitchMode],
         impacts: Sequence[Impact],
     ) -> None:
-        self.changes: list[Change] = []
+        self.changes: list[ModeChange] = []
         self.after_steps: dict[Node, Node] = {}
         self.after_jumps: dict[Node, Node] = {}
         self._time = time
@@ -213,9 +213,9 @@ class Holding:
                     change.reset[state] = e.where(enters, self._rewrite(mode.switch.level), state)
                     self.slopes[state] = e.where(mode.is_sliding, 0.0, self.slopes[state])
 
-    def _change_of(self, mode: SwitchMode, guard: Node, reset: dict[Node, Node]) -> Change:
+    def _change_of(self, mode: SwitchMode, guard: Node, reset: dict[Node, Node]) -> ModeChange:
         self.changes.append(
-            Change(mode.switch.block, guard, mode.fired, reset, {"mode": mode.mode, "slack": mode.slack})
+            ModeChange(mode.switch.block, guard, mode.fired, reset, {"mode": mode.mode, "slack": mode.slack})
         )
         return self.changes[-1]
 
@@ -228,7 +228,7 @@ class Holding:
         if switch.is_staircase:
             fired = symbol(gap.now.shape, label="fired")
             guard, reset = next_stair(switch, self._rewrite(switch.signal), fired)
-            self.changes.append(Change(switch.block, guard, fired, reset, {"stair": switch.level}))
+            self.changes.append(ModeChange(switch.block, guard, fired, reset, {"stair": switch.level}))
 
     def _after_resets(self, rest: Rest) -> AfterResets:
         speeds, others = self._resets(rest.impact.resets), self._resets(rest.impact.other_resets)
@@ -310,7 +310,7 @@ class Holding:
                 fails = is_wedged | rest.misses_a_bounce(contacts, depth, self._moment, scales)
                 checks.append((reduce("any", fails), Fault(block.path, TWO_CONTACTS(first_guard.name))))
             checks += self._shared_surfaces(rest)
-            self.changes.append(Change(block, guard, rest.fired, reset, variables, checks))
+            self.changes.append(ModeChange(block, guard, rest.fired, reset, variables, checks))
             self.after_steps |= rest.after_step(depth.now, speed)
             self.after_jumps |= rest.after_jump(depth, self._rounding(speed))
 
