@@ -46,10 +46,10 @@ class Solution(NamedTuple):
     """The active constraints of its group contradict each other, or do not determine the switches' mean sides."""
     impulse: Node
     """The integral of the multiplier that would take the active gaps of its group to 0."""
-    group: "Group"
+    group: "ConstraintGroup"
 
 
-class Group(NamedTuple):
+class ConstraintGroup(NamedTuple):
     """Constraints that act on each other. If `is_elementwise`, only their matching elements do."""
 
     members: list[Constraint]
@@ -91,7 +91,7 @@ def solve_constraints(constraints: Sequence[Constraint], motion: Mapping[Node, N
     return solutions
 
 
-def _groups(rates: Mapping[Constraint, Node]) -> list[Group]:
+def _groups(rates: Mapping[Constraint, Node]) -> list[ConstraintGroup]:
     """Return the connected sets of constraints whose multipliers act on each other's rates."""
     by_multiplier = {each.multiplier: each for each in rates}
     acting = {each: [by_multiplier[n] for n in walk([rate]) if n in by_multiplier] for each, rate in rates.items()}
@@ -102,7 +102,9 @@ def _groups(rates: Mapping[Constraint, Node]) -> list[Group]:
                 both = joined[each] + joined[other]
                 joined.update(dict.fromkeys(both, both))
     sets = {id(members): members for members in joined.values()}.values()
-    return [Group(members, _is_elementwise(members, [rates[member] for member in members])) for members in sets]
+    return [
+        ConstraintGroup(members, _is_elementwise(members, [rates[member] for member in members])) for members in sets
+    ]
 
 
 def _is_elementwise(members: list[Constraint], rates: list[Node]) -> bool:
@@ -131,7 +133,7 @@ def _is_affine(rates: list[Node], multipliers: list[Node]) -> bool:
     return True
 
 
-def _solve(group: Group, rates: list[Node]) -> dict[Constraint, Solution]:
+def _solve(group: ConstraintGroup, rates: list[Node]) -> dict[Constraint, Solution]:
     members = group.members
     unknowns = [member.multiplier for member in members]
     if_active = [
@@ -163,14 +165,16 @@ def _solve(group: Group, rates: list[Node]) -> dict[Constraint, Solution]:
     }
 
 
-def _own_slopes(rate: Node, unknown: Node, group: Group) -> Node:
+def _own_slopes(rate: Node, unknown: Node, group: ConstraintGroup) -> Node:
     """Return the slope of each element of a rate by the matching element of its multiplier."""
     if group.is_elementwise or not rate.shape:
         return slope_by(rate, unknown)
     return reshape(diagonal(reshape(jacobian(rate, unknown), (rate.size, rate.size))), rate.shape)
 
 
-def _solve_coupled(group: Group, rates: list[Node], at_zero: dict[Node, Node]) -> tuple[list[Node], list[Node], Node]:
+def _solve_coupled(
+    group: ConstraintGroup, rates: list[Node], at_zero: dict[Node, Node]
+) -> tuple[list[Node], list[Node], Node]:
     """Return the multipliers, the impulses, and whether the matrix is singular. Its first axes are the unknowns'."""
     members = group.members
     shapes = [rate.shape for rate in rates]
