@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
-from wireloom.compiler.switches.numbering import Numbering, traced
+from wireloom.compiler.switches.numbering import ValueNumbering, traced
 from wireloom.ir.elementary.powers import CBRT, POWER
 from wireloom.ir.node import CONSTANT, Node, constant, rewrite
 from wireloom.ir.primitives import elementwise as e
@@ -25,7 +25,7 @@ _MAY_HEAL = {e.WHERE, e.MULTIPLY, e.NEGATIVE, e.TO_FLOAT, e.AND, e.OR, e.XOR, e.
 class Continuity:
     """Compares the two sides of comparisons on their boundary. In doubt it finds a jump, which only costs events."""
 
-    def __init__(self, users: Mapping[Node, Sequence[Node]], roots: Container[Node], number: Numbering) -> None:
+    def __init__(self, users: Mapping[Node, Sequence[Node]], roots: Container[Node], number: ValueNumbering) -> None:
         self._users = users
         self._roots = roots
         self._number = number
@@ -91,7 +91,7 @@ def _differ(one: np.ndarray, other: np.ndarray) -> bool:
 class ArbitraryValues:
     """The values of nodes at arbitrary points, for one element of each array, with the trials along an axis."""
 
-    def __init__(self, number: Numbering, random: np.random.Generator, arbitrary: dict[int, np.ndarray]) -> None:
+    def __init__(self, number: ValueNumbering, random: np.random.Generator, arbitrary: dict[int, np.ndarray]) -> None:
         self.values: dict[int, np.ndarray] = {}
         self.has_met_root_of_zero = False
         self._number = number

@@ -18,7 +18,7 @@ from wireloom.compiler.schedule.signals import Signals
 from wireloom.compiler.schedule.tasks import Task, sources_of
 from wireloom.compiler.schedule.white_noise import traced_args
 from wireloom.compiler.switches.continuity import Continuity
-from wireloom.compiler.switches.numbering import Numbering, traced
+from wireloom.compiler.switches.numbering import ValueNumbering, traced
 from wireloom.compiler.switches.switch import COMPARISONS, STAIRS, Kink, Switch, stair_position
 from wireloom.ir.elementary.friction import FRICTION
 from wireloom.ir.elementary.softmax import SHIFT
@@ -66,7 +66,7 @@ class SwitchFinder:
     slopes: dict[Node, Node]
     delayed: list[Node]
     reads_time: bool
-    number: Numbering
+    number: ValueNumbering
 
     def find(self, locates_all: bool, in_histories: bool) -> Found:
         """Without `locates_all`, the switches are only `friction` and those that a block declares with a guard.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from wireloom.compiler.assemble.guards import DIRECTIONS, is_truth
 from wireloom.compiler.schedule.tasks import Task, Tasks
 from wireloom.compiler.switches.corners import extreme_of_two
-from wireloom.compiler.switches.numbering import Numbering, traced
+from wireloom.compiler.switches.numbering import ValueNumbering, traced
 from wireloom.compiler.switches.switch import COMPARISONS
 from wireloom.ir.node import CONSTANT, Node, dependents, walk
 from wireloom.ir.primitives import elementwise as e
@@ -39,7 +39,7 @@ class Impact(NamedTuple):
 
 
 def find_impacts(
-    tasks: Tasks, slopes: Mapping[Node, Node], values_of: Callable[[Task], dict[Node, Node]], number: Numbering
+    tasks: Tasks, slopes: Mapping[Node, Node], values_of: Callable[[Task], dict[Node, Node]], number: ValueNumbering
 ) -> list[Impact]:
     """Return the guards whose resets change a state that the guard's own rate may read."""
     by_guard: dict[Task, dict[Node, Node]] = defaultdict(dict)
@@ -117,7 +117,7 @@ Terms = dict[Hashable, float]
 """A sum: the factor of each of its terms."""
 
 
-def _terms(node: Node, factor: float, number: Numbering, depth: int = _DEEPEST_SUM) -> Terms:
+def _terms(node: Node, factor: float, number: ValueNumbering, depth: int = _DEEPEST_SUM) -> Terms:
     """Return `factor * node` as a sum, in a way that does not depend on order, signs, or max against min."""
     node = traced(node)
 

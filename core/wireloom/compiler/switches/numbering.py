@@ -15,7 +15,7 @@ def traced(node: Node) -> Node:
     return node
 
 
-class Numbering:
+class ValueNumbering:
     """Gives each node its number, when it is first asked for."""
 
     def __init__(self) -> None:

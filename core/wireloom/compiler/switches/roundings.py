@@ -14,7 +14,7 @@ from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.schedule.signals import Signals
 from wireloom.compiler.schedule.white_noise import traced_args
 from wireloom.compiler.switches.continuity import ArbitraryValues
-from wireloom.compiler.switches.numbering import Numbering
+from wireloom.compiler.switches.numbering import ValueNumbering
 from wireloom.compiler.switches.switch import STAIRS
 from wireloom.ir.checks import Check
 from wireloom.ir.elementary.remainders import FLOOR_DIVIDE
@@ -114,7 +114,7 @@ class RoundingUses:
         order = walk(roots)
         if not any(node.op in ROUNDINGS for node in order):
             return
-        self._number = Numbering()
+        self._number = ValueNumbering()
         self._values = ArbitraryValues(self._number, np.random.default_rng(0), {})
         self._sums: dict[Node, _Sum] = {}
         self._rounded: dict[Node, _Sum] = {}

@@ -21,7 +21,7 @@ from wireloom.compiler.switches.blending import Blender, Weights
 from wireloom.compiler.switches.finding import SwitchFinder
 from wireloom.compiler.switches.impacts import find_impacts
 from wireloom.compiler.switches.modes import SwitchMode
-from wireloom.compiler.switches.numbering import Numbering
+from wireloom.compiler.switches.numbering import ValueNumbering
 from wireloom.compiler.switches.rest import Rest
 from wireloom.compiler.switches.sides import SideRewriter
 from wireloom.compiler.switches.switch import COMPARISONS, Switch
@@ -83,7 +83,7 @@ class Switching:
         self.after_steps: dict[Node, Node] = {}
         self.after_jumps: dict[Node, Node] = {}
         """New values for some variables, to be rewritten by `within_step`."""
-        self._number = Numbering()
+        self._number = ValueNumbering()
         self._counts: dict[str, int] = defaultdict(int)
         self._rests: dict[Task, Rest] = {}
         self._modes: list[SwitchMode] = []

@@ -26,7 +26,7 @@ from wireloom.compiler.schedule.white_noise import traced_args
 from wireloom.compiler.switches.continuity import Continuity
 from wireloom.compiler.switches.finding import needed
 from wireloom.compiler.switches.modes import SMALLEST
-from wireloom.compiler.switches.numbering import Numbering
+from wireloom.compiler.switches.numbering import ValueNumbering
 from wireloom.compiler.switches.roundings import (
     ROUNDINGS,
     RoundingName,
@@ -134,7 +134,7 @@ class _RandomJumps:
         return self._owners[node].path if node in self._owners else "parameters"
 
     def _add_comparisons(self, roots: list[Node]) -> None:
-        number = Numbering()
+        number = ValueNumbering()
         users = defaultdict(list)
         alike: dict[Hashable, list[Node]] = defaultdict(list)
         for node in needed(walk(roots), roots):
