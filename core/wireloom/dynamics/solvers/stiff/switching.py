@@ -24,7 +24,7 @@ TRYING = 0.04
 """The share of a long run's time that goes to trying the implicit method with no evidence for it."""
 
 
-class Switching(Solver):
+class StiffnessSwitching(Solver):
     """An explicit and an implicit method, of one order and degree."""
 
     adaptive = True
