@@ -8,7 +8,7 @@ from wireloom.dynamics.solvers.resolution import Resolution
 from wireloom.dynamics.solvers.stall_detection import StallDetector
 from wireloom.dynamics.solvers.stepping import Problem, StepAttempt, Stepper
 from wireloom.dynamics.solvers.tolerances import NO_TOLERANCE, Tolerances
-from wireloom.dynamics.solvers.trials import Interval, Scheme, Trial, Verdict
+from wireloom.dynamics.solvers.trials import Interval, Scheme, StepVerdict, Trial
 from wireloom.dynamics.solvers.vector_math import RECIPROCAL_SCALE, larger, rough_power, rough_reciprocal, smaller
 from wireloom.dynamics.timebase import ROUNDING, TINY_TIME
 from wireloom.ir.node import Node, constant
@@ -111,7 +111,7 @@ class AdaptiveStepper(Stepper):
             return squared * self._stalls.error_factor()
 
         usual = self._following_step(planned, step.length, total_error)
-        verdict = Verdict(trial.x, accepted, total_error, allowed, measure, planned, usual)
+        verdict = StepVerdict(trial.x, accepted, total_error, allowed, measure, planned, usual)
         following = smaller(trial.conclude(verdict), self._largest_step)
         shortest = fma(t - self._problem.system.t_start.get(), UNRESOLVED_SHARE, 16 * _shortest_step(t))
         if self._resolution.calls:

@@ -19,7 +19,7 @@ class Interval(NamedTuple):
     length: Node
 
 
-class Verdict(NamedTuple):
+class StepVerdict(NamedTuple):
     """What the control of steps has made of a trial that ends with the states `new`."""
 
     new: Node
@@ -53,7 +53,7 @@ class Trial:
     memory: Callable[[], Node]
     """Returns how long a change of slope counts for in each state: the step, or less where the state is stiff.
     It is called before `conclude`."""
-    conclude: Callable[[Verdict], Node] = attrgetter("following")
+    conclude: Callable[[StepVerdict], Node] = attrgetter("following")
     """Takes in the verdict, before `polynomial` is called, and returns the next step."""
     is_multistep: Node | None = None
     """Whether a multistep formula made the step, or None if the scheme has none."""
@@ -76,7 +76,7 @@ class HeldTrial:
         self,
         polynomial: Callable[[], Sequence[Node]],
         memory: Callable[[], Node],
-        conclude: Callable[[Verdict], Node] = attrgetter("following"),
+        conclude: Callable[[StepVerdict], Node] = attrgetter("following"),
     ) -> Trial:
         """Return the trial that the variables hold."""
         x, slope, error, unit, fails = (each.get() for each in (self.x, self.slope, self.error, self.unit, self.fails))

@@ -10,7 +10,7 @@ from wireloom.dynamics.linalg.factoring import Solve
 from wireloom.dynamics.solvers.stepping import Problem
 from wireloom.dynamics.solvers.stiff.past_steps import DEGREE, HIGHEST_ORDER, PastSteps, Prediction
 from wireloom.dynamics.solvers.tolerances import Tolerances
-from wireloom.dynamics.solvers.trials import HeldTrial, Interval, Verdict
+from wireloom.dynamics.solvers.trials import HeldTrial, Interval, StepVerdict
 from wireloom.dynamics.solvers.vector_math import RECIPROCAL_SCALE, larger, rough_power, rough_reciprocal, smaller
 from wireloom.ir.node import Node
 from wireloom.ir.primitives.elementwise import fma, where
@@ -125,12 +125,12 @@ class BackwardDifferences:
     def _leniency(self) -> Node:
         return where(self._foreign_points.get() > 0, LENIENCY, 1.0)
 
-    def note_verdict(self, verdict: Verdict) -> None:
+    def note_verdict(self, verdict: StepVerdict) -> None:
         """Keep the tolerances of a step of any method, for the next iteration."""
         if self._allowed:
             self._allowed.set(verdict.allowed)
 
-    def conclude(self, h: Node, change: Node, verdict: Verdict) -> Node:
+    def conclude(self, h: Node, change: Node, verdict: StepVerdict) -> Node:
         """Take in a step that has been judged, choose the next order, and return the factor for the next step."""
         leniency = self._leniency()
         growth = Variable.holding(_growth(verdict.total_error * leniency * leniency, self._order.get()))
@@ -143,7 +143,7 @@ class BackwardDifferences:
                 self._choose_order(growth, verdict)
         return smaller(larger(growth.get(), LEAST_GROWTH), MOST_GROWTH)
 
-    def _choose_order(self, growth: Variable, verdict: Verdict) -> None:
+    def _choose_order(self, growth: Variable, verdict: StepVerdict) -> None:
         """Change to the order below or above, if that promises a longer step."""
         present = self._order.get()
         # If the order stays, the others are looked at again after three steps.

@@ -18,7 +18,7 @@ from wireloom.dynamics.solvers.stiff.kept_matrix import KeptMatrix
 from wireloom.dynamics.solvers.stiff.past_steps import DEGREE
 from wireloom.dynamics.solvers.stiff.rosenbrock import ImplicitScheme, Rosenbrock, RosenbrockScheme
 from wireloom.dynamics.solvers.tolerances import Tolerances, tolerances_of
-from wireloom.dynamics.solvers.trials import HeldTrial, Interval, Trial, Verdict
+from wireloom.dynamics.solvers.trials import HeldTrial, Interval, StepVerdict, Trial
 from wireloom.dynamics.solvers.vector_math import larger, smaller
 from wireloom.errors import DiagramError
 from wireloom.ir.node import Node
@@ -142,7 +142,7 @@ class MultistepScheme(ImplicitScheme):
         )
         return replace(trial, is_multistep=is_multistep)
 
-    def _conclude(self, h: Node, x: Node, verdict: Verdict) -> Node:
+    def _conclude(self, h: Node, x: Node, verdict: StepVerdict) -> Node:
         """Choose the method of the next step, and return that step."""
         following = Variable.local()
         was_multistep = self._is_multistep.get()
@@ -153,7 +153,7 @@ class MultistepScheme(ImplicitScheme):
             following.set(self._after_formulas(h, x, verdict))
         return following.get()
 
-    def _after_one_step(self, h: Node, verdict: Verdict) -> Node:
+    def _after_one_step(self, h: Node, verdict: StepVerdict) -> Node:
         held_at = self._held_at.get()
         has_escaped = verdict.accepted & (held_at > 0) & (h > ESCAPE * held_at)
         is_quicker = (held_at > 0) & (h > self._cost * held_at)
@@ -164,7 +164,7 @@ class MultistepScheme(ImplicitScheme):
         self._failures.set(0.0)
         return where(hands_over, verdict.following / STEP_RATIO, verdict.following)
 
-    def _after_formulas(self, h: Node, x: Node, verdict: Verdict) -> Node:
+    def _after_formulas(self, h: Node, x: Node, verdict: StepVerdict) -> Node:
         growth = self._formulas.conclude(h, verdict.new - x, verdict)
         has_diverged = ~(verdict.total_error < np.inf)
         was_stale = has_diverged & (self._matrix.age.get() > 1)

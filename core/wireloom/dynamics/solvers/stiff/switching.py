@@ -10,7 +10,7 @@ from wireloom.dynamics.solvers.stepping import Problem, Stepper
 from wireloom.dynamics.solvers.stiff.implicit import Implicit
 from wireloom.dynamics.solvers.stiff.rosenbrock import ImplicitScheme
 from wireloom.dynamics.solvers.tolerances import Tolerances, tolerances_of
-from wireloom.dynamics.solvers.trials import HeldTrial, Interval, Scheme, Trial, Verdict
+from wireloom.dynamics.solvers.trials import HeldTrial, Interval, Scheme, StepVerdict, Trial
 from wireloom.dynamics.solvers.vector_math import larger
 from wireloom.ir.node import Node
 from wireloom.ir.primitives.elementwise import where
@@ -102,7 +102,7 @@ class SwitchingScheme(Scheme):
         def recall() -> Node:
             return where(was_stiff, implicit.memory() if self.implicit.outlasts_branch else memory.get(), step.length)
 
-        def conclude(verdict: Verdict) -> Node:
+        def conclude(verdict: StepVerdict) -> Node:
             following = Variable.holding(verdict.following)
             with when(was_stiff):
                 following.set(implicit.conclude(verdict))
