@@ -7,7 +7,7 @@ An error estimate also sees too little of the bump's flanks, unless the divisor 
 
 from functools import reduce as fold
 
-from wireloom.dynamics.solvers.trials import Interval
+from wireloom.dynamics.solvers.trials import StepSpan
 from wireloom.dynamics.solvers.vector_math import larger, smaller
 from wireloom.dynamics.system import Part, System
 from wireloom.ir.elementary.powers import HYPOT, POWER
@@ -42,7 +42,7 @@ class Bumps:
         self.factors = Part(list(dict.fromkeys(factor for factor in factors if not _is_square(factor))))
         """The factors in those divisors. If there are none, no step needs to be looked at."""
 
-    def is_leapt(self, step: Interval, x: Node, new: Node) -> Node:
+    def is_leapt(self, step: StepSpan, x: Node, new: Node) -> Node:
         """Tell whether a step from x to new has leapt a bump, or its flank."""
         first = self._system.evaluate(self.factors, step.start, x).values
         last = self._system.evaluate(self.factors, step.end, new).values
@@ -55,7 +55,7 @@ class Bumps:
             is_leapt.set(self._is_unresolved(crossed, step, x, new))
         return is_leapt.get()
 
-    def _is_unresolved(self, crossed: list[Node], step: Interval, x: Node, new: Node) -> Node:
+    def _is_unresolved(self, crossed: list[Node], step: StepSpan, x: Node, new: Node) -> Node:
         """Tell whether some divisor changes too much in a step, or would be far smaller with 0 for crossed factors."""
         masks = {factor: symbol(factor.shape, "b") for factor in self.factors.values}
 

@@ -12,7 +12,7 @@ from wireloom.dynamics.solvers.stability import StabilityCheck, stages_show_inst
 from wireloom.dynamics.solvers.step_control import AdaptiveStepper
 from wireloom.dynamics.solvers.stepping import Problem, StepAttempt, Stepper
 from wireloom.dynamics.solvers.tolerances import tolerances_of
-from wireloom.dynamics.solvers.trials import Interval, Scheme, Trial
+from wireloom.dynamics.solvers.trials import Scheme, StepSpan, Trial
 from wireloom.dynamics.solvers.vector_math import rough_reciprocal, weighted
 from wireloom.dynamics.system import Part
 from wireloom.ir.node import Node, constant
@@ -95,7 +95,7 @@ class Tableau(Solver):
 
         return self.step(kept, t, x, end - t), self.polynomial(x, slopes, end - t)
 
-    def stages(self, problem: Problem, step: Interval, x: Node, first: Part) -> tuple[list[Node], list[Node], Node]:
+    def stages(self, problem: Problem, step: StepSpan, x: Node, first: Part) -> tuple[list[Node], list[Node], Node]:
         """Return the states and the slopes of all stages, and which checks fail in any of them."""
         t, end, h = step
         states = [x]
@@ -110,7 +110,7 @@ class Tableau(Solver):
         return states, slopes, fails
 
     def stages_in_loop(
-        self, problem: Problem, step: Interval, x: Node, first: Part
+        self, problem: Problem, step: StepSpan, x: Node, first: Part
     ) -> tuple[list[Node], list[Node], Node]:
         """Do as `stages` does with one copy of the slope, but return only the last two stages' states."""
         t, end, h = step
@@ -163,7 +163,7 @@ class FixedStepper(Stepper):
 
     def attempt(self, t: Node, x: Node, end: Node) -> StepAttempt:
         method, problem = self.method, self.problem
-        states, slopes, fails = method.stages(problem, Interval(t, end, end - t), x, problem.slope(t, x))
+        states, slopes, fails = method.stages(problem, StepSpan(t, end, end - t), x, problem.slope(t, x))
         new = method.advanced(method.b, slopes, end - t, x)
         stages = states[1:] if method.stages_show_instability else ()
         check = partial(self._stability.check, t, x, end, new, fails, stages)
@@ -177,10 +177,10 @@ class ExplicitScheme(Scheme):
         self.method = method
         self.problem = problem
 
-    def trial(self, step: Interval, x: Node, slope: Node) -> Trial:
+    def trial(self, step: StepSpan, x: Node, slope: Node) -> Trial:
         return self.trial_and_stiffness(step, x, slope)[0]
 
-    def trial_and_stiffness(self, step: Interval, x: Node, slope: Node) -> tuple[Trial, Callable[[Node], Node]]:
+    def trial_and_stiffness(self, step: StepSpan, x: Node, slope: Node) -> tuple[Trial, Callable[[Node], Node]]:
         """Return a trial, and what tells from the tolerances whether the step outlasts the shortest time constant.
 
         The last two stages must be at one time. They differ mostly along the fastest mode, so the difference of their

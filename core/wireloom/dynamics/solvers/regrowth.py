@@ -7,7 +7,7 @@ A population comes back only because something else, such as the time or its pre
 import numpy as np
 
 from wireloom.dynamics.solvers.stepping import Problem
-from wireloom.dynamics.solvers.trials import Interval, Trial
+from wireloom.dynamics.solvers.trials import StepSpan, Trial
 from wireloom.dynamics.state_names import StateNames
 from wireloom.dynamics.system import System
 from wireloom.ir.node import Node, dependents, walk
@@ -43,7 +43,7 @@ class DecayDepths:
         """Return the shares for the next step."""
         return where(self._has_settled.get(), DECAY_SHARE, self._shares) if self._has_settled else self._shares
 
-    def after_trial(self, step: Interval, x: Node, slope: Node, trial: Trial, peak: Node) -> dict[Variable, Node]:
+    def after_trial(self, step: StepSpan, x: Node, slope: Node, trial: Trial, peak: Node) -> dict[Variable, Node]:
         """Return the values for some variables if a trial from x is accepted."""
         if not self._has_settled:
             return {}

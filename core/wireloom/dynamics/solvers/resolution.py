@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wireloom.dynamics.solvers.stepping import Problem
-from wireloom.dynamics.solvers.trials import Interval
+from wireloom.dynamics.solvers.trials import StepSpan
 from wireloom.dynamics.solvers.vector_math import RECIPROCAL_SCALE, larger, rough_reciprocal, smaller
 from wireloom.dynamics.system import Part
 from wireloom.ir.elementary.exponential import COSH, EXP, EXP2, EXPM1, SINH, TANH
@@ -67,7 +67,7 @@ class Resolution:
         """The calls of those functions whose arguments move during a step."""
         self._arguments = Part([call.args[0] for call in self.calls])
 
-    def judge(self, step: Interval, x: Node, new: Node, wanted: Node, shortest: Node) -> Resolved:
+    def judge(self, step: StepSpan, x: Node, new: Node, wanted: Node, shortest: Node) -> Resolved:
         """Judge a step from x to new. Its error allows a next step of `wanted`, and `shortest` is always allowed."""
         strides = self._strides(step, x, new)
         most = Variable.holding(_largest_below(strides, np.inf))
@@ -85,7 +85,7 @@ class Resolution:
         longest = step.length * larger(1 / most.get(), LEAST_SHARE)
         return Resolved((most.get() <= MOST_STRIDES) | (step.length <= 2 * shortest), larger(longest, shortest))
 
-    def _strides(self, step: Interval, x: Node, new: Node) -> list[Node]:
+    def _strides(self, step: StepSpan, x: Node, new: Node) -> list[Node]:
         """Return for each call the change of its argument over a step, as a multiple of the change that is aimed at."""
         first = self._system.evaluate(self._arguments, step.start, x).values
         last = self._system.evaluate(self._arguments, step.end, new).values
@@ -98,7 +98,7 @@ class Resolution:
                 strides.append(abs(after - before) * rough_reciprocal(stride) * (1 / RECIPROCAL_SCALE))
         return strides
 
-    def _has_effect(self, chosen: list[Node], step: Interval, x: Node) -> Node:
+    def _has_effect(self, chosen: list[Node], step: StepSpan, x: Node) -> Node:
         """Tell whether the slope at a step's start changes with the results of the chosen elements of the calls."""
         shifts = {call: symbol(call.shape) for call in self.calls}
 

@@ -9,7 +9,7 @@ from wireloom.dynamics.solvers.stability import StabilityCheck
 from wireloom.dynamics.solvers.step_control import AdaptiveStepper
 from wireloom.dynamics.solvers.stepping import Problem, StepAttempt, Stepper
 from wireloom.dynamics.solvers.tolerances import tolerances_of
-from wireloom.dynamics.solvers.trials import Interval, Scheme, Trial
+from wireloom.dynamics.solvers.trials import Scheme, StepSpan, Trial
 from wireloom.errors import DiagramError
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import cast
@@ -91,7 +91,7 @@ class _FormulaScheme(Scheme):
         self._solver = solver
         self._problem = problem
 
-    def trial(self, step: Interval, x: Node, slope: Node) -> Trial:
+    def trial(self, step: StepSpan, x: Node, slope: Node) -> Trial:
         t, end, h = step
         f = _Evaluations(self._problem)
         returned = self._solver.step(f, t, x, h)

@@ -8,7 +8,7 @@ from wireloom.dynamics.solvers.resolution import Resolution
 from wireloom.dynamics.solvers.stall_detection import StallDetector
 from wireloom.dynamics.solvers.stepping import Problem, StepAttempt, Stepper
 from wireloom.dynamics.solvers.tolerances import NO_TOLERANCE, Tolerances
-from wireloom.dynamics.solvers.trials import Interval, Scheme, StepVerdict, Trial
+from wireloom.dynamics.solvers.trials import Scheme, StepSpan, StepVerdict, Trial
 from wireloom.dynamics.solvers.vector_math import RECIPROCAL_SCALE, larger, rough_power, rough_reciprocal, smaller
 from wireloom.dynamics.timebase import ROUNDING, TINY_TIME
 from wireloom.ir.node import Node, constant
@@ -134,7 +134,7 @@ class AdaptiveStepper(Stepper):
         kept = {self._slope: trial.slope, **kept}
         return StepAttempt(accepted, step.end, trial.x, trial.polynomial, kept, is_multistep=trial.is_multistep)
 
-    def _interval(self, t: Node, planned: Node, next_instant: Node, is_unresolved: Node) -> Interval:
+    def _interval(self, t: Node, planned: Node, next_instant: Node, is_unresolved: Node) -> StepSpan:
         """Return the times of the next step. `is_unresolved` tells that it is too short for the time, or has a lead."""
 
         def end_after(advance: Node) -> Node:
@@ -147,7 +147,7 @@ class AdaptiveStepper(Stepper):
             advance = larger(planned - lead, shortest)
             owed = (end_after(advance) - t) + lead
             assign({end: end_after(advance), length: where(advance > shortest, owed, smaller(planned, owed))})
-        return Interval(t, end.get(), length.get())
+        return StepSpan(t, end.get(), length.get())
 
     def _following_step(self, planned: Node, taken: Node, total_error: Node) -> Node:
         growth = rough_power(total_error, -0.5 / self._order, SAFETY)
@@ -156,7 +156,7 @@ class AdaptiveStepper(Stepper):
         most = larger(taken * MOST_GROWTH, planned)
         return smaller(larger(taken * growth, least), most)
 
-    def _measure(self, step: Interval, x: Node, trial: Trial, allowed: Node) -> tuple[Node, Node, Node]:
+    def _measure(self, step: StepSpan, x: Node, trial: Trial, allowed: Node) -> tuple[Node, Node, Node]:
         """Return numbers in proportion to the errors over their tolerances, the total error, and the tolerances.
 
         Those are raised where rounding explains an error.
@@ -188,7 +188,7 @@ class AdaptiveStepper(Stepper):
         worst = reduce("max", squares)
         return worst if self._problem.atol is None else larger(reduce("sum", squares) / size, worst / MOST_SHARING)
 
-    def _is_near_jump(self, step: Interval) -> Node:
+    def _is_near_jump(self, step: StepSpan) -> Node:
         """Tell whether a step lies in one that failed badly. An estimate sees little of the error across a jump."""
         if not self._problem.may_switch:
             return constant(False)

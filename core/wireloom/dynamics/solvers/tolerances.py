@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from wireloom.dynamics.solvers.regrowth import DecayDepths
 from wireloom.dynamics.solvers.stepping import Problem
-from wireloom.dynamics.solvers.trials import Interval, Trial
+from wireloom.dynamics.solvers.trials import StepSpan, Trial
 from wireloom.dynamics.solvers.vector_math import larger, sign, smaller
 from wireloom.ir.node import Node, walk
 from wireloom.ir.primitives.callbacks import CALL, LIKE
@@ -77,11 +77,11 @@ class Tolerances(ABC):
     def usual(self, x: Node, new: Node) -> Node:
         """Return the tolerances for a step from x to new, without the exceptions. They make states comparable."""
 
-    def of_trial(self, step: Interval, x: Node, slope: Node, trial: Trial, largest_step: Node) -> Allowed:
+    def of_trial(self, step: StepSpan, x: Node, slope: Node, trial: Trial, largest_step: Node) -> Allowed:
         """Return the tolerances for a trial that starts from x, where the slope is `slope`."""
         return Allowed(self.usual(x, trial.x), {})
 
-    def rounding(self, step: Interval, x: Node, trial: Trial) -> Node | None:
+    def rounding(self, step: StepSpan, x: Node, trial: Trial) -> Node | None:
         """Return the errors that are put down to rounding, or None if none are."""
         return None
 
@@ -130,7 +130,7 @@ class OwnScales(Tolerances):
         rtol, given = self._problem.rtol, self._problem.state_atols
         return fma(rtol, magnitude, larger(where(given < 0, rtol * floor, given), NO_TOLERANCE))
 
-    def of_trial(self, step: Interval, x: Node, slope: Node, trial: Trial, largest_step: Node) -> Allowed:
+    def of_trial(self, step: StepSpan, x: Node, slope: Node, trial: Trial, largest_step: Node) -> Allowed:
         problem, peak = self._problem, self._peak.get()
         magnitude = larger(abs(x), abs(trial.x))
         floor = self._usual_floor()
@@ -147,7 +147,7 @@ class OwnScales(Tolerances):
         size = magnitude if self._may_be_coarse else self._moving_size(magnitude, step, x, slope, trial)
         return Allowed(self._with_floor(size, floor) + extra, kept)
 
-    def _moving_size(self, magnitude: Node, step: Interval, x: Node, slope: Node, trial: Trial) -> Node:
+    def _moving_size(self, magnitude: Node, step: StepSpan, x: Node, slope: Node, trial: Trial) -> Node:
         """Return the magnitude of each state, or less if the step changes it by only a small part of that."""
         problem = self._problem
         # Across a peak, a state ends where it began. Its slope still shows that it moves.
@@ -159,7 +159,7 @@ class OwnScales(Tolerances):
         least_share = where(problem.state_atols < 0, larger(FINEST_RTOL / problem.rtol, LEAST_SIZE_SHARE), 1.0)
         return smaller(fma(change, CHANGES_PER_SIZE, least_share * magnitude), magnitude)
 
-    def _leaving_zero(self, step: Interval, x: Node, slope: Node, trial: Trial, largest_step: Node) -> Node:
+    def _leaving_zero(self, step: StepSpan, x: Node, slope: Node, trial: Trial, largest_step: Node) -> Node:
         """Return the further error allowed where a state starts to move, at a kink or like a high power of time."""
         elapsed = step.start - self._problem.system.t_start.get()
         brief = BRIEF_SHARE * smaller(elapsed + self._first_step.get(), largest_step)
@@ -177,7 +177,7 @@ class OwnScales(Tolerances):
         is_gentle = age * trial.slope * sign(trial.x) <= STEEPEST_POWER * size
         return (self._peak.get() == 0) & ~(is_accurate & is_gentle & ~_is_far_tail(trial.x))
 
-    def rounding(self, step: Interval, x: Node, trial: Trial) -> Node:
+    def rounding(self, step: StepSpan, x: Node, trial: Trial) -> Node:
         problem = self._problem
         # Where terms cancel exactly, as in (x - 1)**2 at 1, the slope shows its rounding only a little further on.
         # Without that, every step that is long enough to move x at all would be rejected.

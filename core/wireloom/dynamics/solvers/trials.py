@@ -11,7 +11,7 @@ from wireloom.ir.node import Node, constant
 from wireloom.ir.program import Variable, assign
 
 
-class Interval(NamedTuple):
+class StepSpan(NamedTuple):
     """The times of a step. Its `length` differs from `end - start` only around steps that the time cannot resolve."""
 
     start: Node
@@ -89,7 +89,7 @@ class Scheme(ABC):
     handles_stiffness = False
 
     @abstractmethod
-    def trial(self, step: Interval, x: Node, slope: Node) -> Trial:
+    def trial(self, step: StepSpan, x: Node, slope: Node) -> Trial:
         """Try a step, given the states and their slope at its start."""
 
     def restart(self) -> None:  # noqa: B027

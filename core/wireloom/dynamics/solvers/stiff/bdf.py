@@ -10,7 +10,7 @@ from wireloom.dynamics.linalg.factoring import Solve
 from wireloom.dynamics.solvers.stepping import Problem
 from wireloom.dynamics.solvers.stiff.past_steps import DEGREE, HIGHEST_ORDER, PastSteps, Prediction
 from wireloom.dynamics.solvers.tolerances import Tolerances
-from wireloom.dynamics.solvers.trials import HeldTrial, Interval, StepVerdict
+from wireloom.dynamics.solvers.trials import HeldTrial, StepSpan, StepVerdict
 from wireloom.dynamics.solvers.vector_math import RECIPROCAL_SCALE, larger, rough_power, rough_reciprocal, smaller
 from wireloom.ir.node import Node
 from wireloom.ir.primitives.elementwise import fma, where
@@ -75,7 +75,7 @@ class BackwardDifferences:
         """Return the coefficients of the states along the last accepted step, which started from x."""
         return self.past.interpolant(x, self._order.get())
 
-    def correct(self, step: Interval, x: Node, guess: Prediction, solve: Solve, ratio: Node, held: HeldTrial) -> Node:
+    def correct(self, step: StepSpan, x: Node, guess: Prediction, solve: Solve, ratio: Node, held: HeldTrial) -> Node:
         """Find a step's end by Newton's method, and return the number of iterations. If they fail, the error is NaN.
 
         `ratio` is the guess's shift over the one that `solve` has.

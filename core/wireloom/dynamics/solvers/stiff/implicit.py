@@ -18,7 +18,7 @@ from wireloom.dynamics.solvers.stiff.kept_matrix import KeptMatrix
 from wireloom.dynamics.solvers.stiff.past_steps import DEGREE
 from wireloom.dynamics.solvers.stiff.rosenbrock import ImplicitScheme, Rosenbrock, RosenbrockScheme
 from wireloom.dynamics.solvers.tolerances import Tolerances, tolerances_of
-from wireloom.dynamics.solvers.trials import HeldTrial, Interval, StepVerdict, Trial
+from wireloom.dynamics.solvers.trials import HeldTrial, StepSpan, StepVerdict, Trial
 from wireloom.dynamics.solvers.vector_math import larger, smaller
 from wireloom.errors import DiagramError
 from wireloom.ir.node import Node
@@ -120,10 +120,10 @@ class MultistepScheme(ImplicitScheme):
     def one_step_length(self, h: Node) -> Node:
         return where(self._is_multistep.get(), STEP_RATIO * h, h)
 
-    def trial(self, step: Interval, x: Node, slope: Node) -> Trial:
+    def trial(self, step: StepSpan, x: Node, slope: Node) -> Trial:
         return self.held_trial(step, x, slope, HeldTrial(self._problem))
 
-    def held_trial(self, step: Interval, x: Node, slope: Node, held: HeldTrial) -> Trial:
+    def held_trial(self, step: StepSpan, x: Node, slope: Node, held: HeldTrial) -> Trial:
         h, formulas, matrix = step.length, self._formulas, self._matrix
         is_multistep = self._is_multistep.get() & (h < LARGEST_STRETCH * formulas.past.last_span())
         self._is_multistep.set(is_multistep)

@@ -9,7 +9,7 @@ from wireloom.dynamics.failures import not_finite
 from wireloom.dynamics.linalg.factoring import Solve
 from wireloom.dynamics.linalg.jacobians import Jacobian
 from wireloom.dynamics.solvers.stepping import Problem
-from wireloom.dynamics.solvers.trials import HeldTrial, Interval, Scheme, Trial
+from wireloom.dynamics.solvers.trials import HeldTrial, Scheme, StepSpan, Trial
 from wireloom.dynamics.solvers.vector_math import larger
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import fma, where
@@ -65,7 +65,7 @@ class ImplicitScheme(Scheme):
     work: float
     """Roughly how many operations it takes to go as far as a one-step method does in a step."""
 
-    def held_trial(self, step: Interval, x: Node, slope: Node, held: HeldTrial) -> Trial:
+    def held_trial(self, step: StepSpan, x: Node, slope: Node, held: HeldTrial) -> Trial:
         """Make a trial, and leave its values in some variables."""
         trial = self.trial(step, x, slope)
         held.keep(trial)
@@ -95,7 +95,7 @@ class RosenbrockScheme(ImplicitScheme):
         """Return the number whose multiple of I, less the Jacobian, a step solves with."""
         return (1 / h) * (1 / self.method.gamma)
 
-    def trial(self, step: Interval, x: Node, slope: Node) -> Trial:
+    def trial(self, step: StepSpan, x: Node, slope: Node) -> Trial:
         factoring, held = self.jacobian.factoring, HeldTrial(self.problem)
         first, products, drift, diagonal = self.jacobian.differentiate(step.start, x)
         assign({held.slope: first.values[0], held.fails: first.fails})
@@ -103,7 +103,7 @@ class RosenbrockScheme(ImplicitScheme):
         coefficients = self.take_stages(step, x, lambda side: factoring.solve(factors, side), drift, held)
         return held.trial(lambda: [x, *coefficients], lambda: 1 / (1 / step.length + abs(diagonal)))
 
-    def take_stages(self, step: Interval, x: Node, solve: Solve, drift: Node | None, held: HeldTrial) -> Node:
+    def take_stages(self, step: StepSpan, x: Node, solve: Solve, drift: Node | None, held: HeldTrial) -> Node:
         """Write a trial into variables that hold the slope at its start. Return its interpolant, from power 1 up."""
         method = self.method
         t, end, h = step

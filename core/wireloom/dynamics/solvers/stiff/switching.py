@@ -10,7 +10,7 @@ from wireloom.dynamics.solvers.stepping import Problem, Stepper
 from wireloom.dynamics.solvers.stiff.implicit import Implicit
 from wireloom.dynamics.solvers.stiff.rosenbrock import ImplicitScheme
 from wireloom.dynamics.solvers.tolerances import Tolerances, tolerances_of
-from wireloom.dynamics.solvers.trials import HeldTrial, Interval, Scheme, StepVerdict, Trial
+from wireloom.dynamics.solvers.trials import HeldTrial, Scheme, StepSpan, StepVerdict, Trial
 from wireloom.dynamics.solvers.vector_math import larger
 from wireloom.ir.node import Node
 from wireloom.ir.primitives.elementwise import where
@@ -71,7 +71,7 @@ class SwitchingScheme(Scheme):
     def restart(self) -> None:
         self.implicit.restart()
 
-    def trial(self, step: Interval, x: Node, slope: Node) -> Trial:
+    def trial(self, step: StepSpan, x: Node, slope: Node) -> Trial:
         held, memory = HeldTrial(self.problem), Variable.local(x.shape)
         terms = [Variable.local(x.shape) for _ in range(self.explicit.method.degree)]
 
