@@ -14,9 +14,9 @@ class Cycle:
 def test_the_garbage_of_large_compiles_is_collected_in_the_end(monkeypatch):
     monkeypatch.setattr(garbage, "MANY_OBJECTS", 1000)
     monkeypatch.setattr(garbage, "MOST_SKIPPED", 5000)
-    monkeypatch.setattr(garbage, "_skipped", 0)
+    monkeypatch.setattr(garbage, "_skipped", {})
     dropped = []
-    for _ in range(4):
+    for _ in range(8):
         with garbage.without_collection():
             dropped += [weakref.ref(Cycle()) for _ in range(1500)]
     assert gc.isenabled()

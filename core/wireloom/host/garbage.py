@@ -12,7 +12,8 @@ MANY_OBJECTS = 200_000
 MOST_SKIPPED = 1_000_000
 """Python does not count those objects towards its next full collection. So one is made after this many."""
 
-_skipped = 0
+_skipped: dict[int, int] = {}
+"""How many have skipped since the last full collection, by the number of that collection."""
 
 
 @contextmanager
@@ -32,14 +33,17 @@ def without_collection() -> Iterator[None]:
 
 
 def _age_if_many() -> None:
-    global _skipped
     young = gc.get_count()[0]
-    if young >= MANY_OBJECTS and _skipped >= MOST_SKIPPED:
+    if young < MANY_OBJECTS:
+        return
+    collections = gc.get_stats()[-1]["collections"]
+    skipped = _skipped.get(collections, 0)
+    _skipped.clear()
+    if skipped >= MOST_SKIPPED:
         gc.collect()
-        _skipped = 0
-    elif young >= MANY_OBJECTS:
+    else:
         _age_all()
-        _skipped += young
+        _skipped[collections] = skipped + young
 
 
 def _age_all() -> None:
