@@ -70,6 +70,21 @@ def test_samples_obey_a_sampled_enable_in_the_same_instant(restart, expected):
     np.testing.assert_array_equal(d.run(t_end=5)["s"], expected)
 
 
+@pytest.mark.parametrize(("restart", "area"), [(False, [0, 1, 2, 2, 2, 3]), (True, [0, 1, 2, 2, 0, 1])])
+def test_a_sample_of_an_output_obeys_a_sampled_enable_in_the_same_instant(restart, area):
+    s = sub("twice area", twice=(b.Gain(gain=2), "u"), area=(b.Integrator(), 1), enable="a_switch", restart=restart)
+    d = wire(
+        a_switch=(b.SampleHold(period=1), "-1 if 2 <= t < 4 else 1"),
+        s=(s, "count"),
+        count=(b.SampleHold(period=1), "t"),
+        taken=(b.SampleHold(period=1), "[s.twice, s.area]"),
+    )
+    result = d.run(t_end=5, record_every=1)
+    expected = np.transpose([[0, 2, 2, 2, 8, 10], area])
+    np.testing.assert_allclose(result["taken"], expected, atol=1e-12)
+    np.testing.assert_allclose(np.transpose([result["s.twice"], result["s.area"]]), expected, atol=1e-12)
+
+
 def test_a_subsystem_may_disable_itself():
     counter = sub("count", count=(b.Accumulator(period=1), "u"), enable="s < 3")
     assert wire(s=(counter, 1)).run(t_end=9).final["s"] == 3

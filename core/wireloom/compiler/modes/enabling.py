@@ -10,7 +10,7 @@ from functools import reduce as fold
 from wireloom.compiler.assemble.guards import as_guard
 from wireloom.compiler.flatten.gates import LocatedEnable, SubsystemGate
 from wireloom.compiler.modes.added_tasks import AddedTasks, or_zero
-from wireloom.compiler.schedule.holds import needs_hold
+from wireloom.compiler.schedule.holds import LIVE, needs_hold
 from wireloom.compiler.schedule.signals import Signals
 from wireloom.compiler.schedule.tasks import Task, Tasks
 from wireloom.ir.checks import Check
@@ -20,7 +20,6 @@ from wireloom.ir.primitives.movement import broadcast_to
 from wireloom.ir.primitives.reductions import reduce
 from wireloom.ir.trees import Tree, leaves, mapped
 
-LIVE = "_live"
 _SAME_VALUE = 1e-9
 """Within this relative tolerance, an output has not jumped at the instant at which its subsystem is disabled."""
 
@@ -38,6 +37,33 @@ def order_samples_after_gates(tasks: Tasks) -> None:
                 task.needs.append(live)
         else:
             tasks.self_driven.add(gate)
+    if any(task.held for task in tasks.outputs.values()):
+        _order_outputs_after_gates(tasks)
+
+
+def _order_outputs_after_gates(tasks: Tasks) -> None:
+    """Let the other outputs wait for `enable` too, unless it depends on them, so that samples of them obey it."""
+    waiting: dict[Task, list[Task]] = {}
+    for task in (task for task in tasks.outputs.values() if not task.held):
+        for gate in (gate for gate in task.block.gates.enables if gate not in tasks.self_driven):
+            waiting.setdefault(tasks.outputs[gate, LIVE], []).append(task)
+            task.needs.append(tasks.outputs[gate, LIVE])
+    # All circles are found before any is cut, so that subsystems which enable each other are treated alike.
+    circular = {live: all_before(live).intersection(behind) for live, behind in waiting.items()}
+    for live, behind in circular.items():
+        for task in behind:
+            task.needs.remove(live)
+
+
+def _samples_of(outputs: list[Task]) -> list[Task]:
+    """Return the sampled outputs that read some outputs, directly or through others that are not sampled."""
+    found = dict.fromkeys(outputs)
+    pending = list(outputs)
+    while pending:
+        readers = [task for task in pending.pop().readers if task.role == "output" and task not in found]
+        found |= dict.fromkeys(readers)
+        pending += [task for task in readers if not task.held]
+    return [task for task in found if task.held]
 
 
 def all_before(last: Task) -> set[Task]:
@@ -129,7 +155,10 @@ class _Enabling:
         restarted = Substitution({leaf: where(is_opening, first, leaf) for leaf, first in firsts.items()})
         places = {task: place for place, task in enumerate(self._signals.order)}
         reading = [task for task in initials if task.needs]
-        for task in (task for task in behind if task.held or task.role in ("update", "adjust")):
+        live = self._tasks.outputs[gate, LIVE]
+        samples = _samples_of([task for task in behind if task.role == "output" and live in task.needs])
+        inside = [task for task in behind if task.held or task.role in ("update", "adjust")]
+        for task in dict.fromkeys([*inside, *samples]):
             task.value = mapped(lambda node: restarted([node])[0], task.value)
             task.checks = [Check(restarted([fails])[0], error) for fails, error in task.checks]
             task.needs += [need for first in reading if places[first] < places[task] for need in first.needs]

@@ -11,6 +11,9 @@ from wireloom.compiler.schedule.tasks import Task, Tasks, sources_of
 from wireloom.ir.node import Node, symbol
 from wireloom.ir.primitives.elementwise import bit_and, where
 
+LIVE = "_live"
+"""The output of a gate that tells whether its `enable` is above 0."""
+
 
 class Hold(NamedTuple):
     """The symbol of an output's last value, and what the outside sees, for one trace of the output."""
@@ -23,8 +26,9 @@ class Hold(NamedTuple):
 class Holds:
     """The holds of the outputs that would go on changing in a disabled subsystem."""
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: Tasks, for_sample: Node) -> None:
         self._tasks = tasks
+        self._for_sample = for_sample
         self.of: dict[Task, Hold] = {}
         self.outputs: dict[Node, Task] = {}
         """The output that each symbol of a last value belongs to."""
@@ -32,6 +36,19 @@ class Holds:
     def is_on(self, task: Task) -> Node:
         """Tell whether the states of a task's block are running. That changes only when a gate's guard fires."""
         return fold(bit_and, [self._tasks.states[gate, "on"].value != 0 for gate in task.block.gates.enables])
+
+    def _runs(self, task: Task) -> Node:
+        """Tell whether an output is new. A sample of it obeys the present `enable`, whose guard has yet to fire."""
+        conditions = []
+        for gate in task.block.gates.enables:
+            is_on = self._tasks.states[gate, "on"].value != 0
+            live = self._tasks.outputs[gate, LIVE]
+            conditions.append(where(self._for_sample != 0, live.signal != 0, is_on) if live in task.needs else is_on)
+        return fold(bit_and, conditions)
+
+    def forget(self) -> None:
+        """Drop all holds, before every task is traced again."""
+        self.of.clear()
 
     def seen_from(self, prefix: str, task: Task) -> Node | None:
         """Return an output of an enabled subsystem, as the formulas that were written after `prefix` see it."""
@@ -42,7 +59,7 @@ class Holds:
             last = symbol(task.signal.shape, label=task.path)
             self.outputs[last] = task
             # A step may overshoot the time at which `enable` falls, and must survive what it finds there.
-            seen = where(self.is_on(task) & (task.signal == task.signal), task.signal, last)
+            seen = where(self._runs(task) & (task.signal == task.signal), task.signal, last)
             self.of[task] = Hold(task.signal, last, seen)
         return self.of[task].seen
 

@@ -55,7 +55,6 @@ class Signals:
     ) -> None:
         self.stand_ins = stand_ins
         self._is_survey = is_survey
-        self.holds = Holds(tasks)
         self.field_rates: dict[tuple[str, str, Shape], Node] = {}
         """The symbol for the rate of each field that a method asks for, by path, field and shape."""
         self.flat = flat
@@ -65,6 +64,7 @@ class Signals:
         self.time = symbol(label="t")
         self.for_sample = symbol(label="for_sample")
         """1 in the parts that take samples, and 0 in all others."""
+        self.holds = Holds(tasks, self.for_sample)
         self.replica = symbol((), "i", "replica")
         self.place = symbol((), "i", "place")
         """The replica's number in its run. `replica` keys its draws, which all points of a sweep share."""
@@ -159,10 +159,12 @@ class Signals:
     def _settle_shapes(self) -> None:
         self.held.clear()
         self.callbacks.clear()
+        self.holds.forget()
         if self._shapes.settle(self._visit):
             # States that grew have new symbols, so every task is traced once more to read these.
             self.held.clear()
             self.callbacks.clear()
+            self.holds.forget()
             for task in self._shapes.heads:
                 self._visit(task)
 
