@@ -272,3 +272,12 @@ def test_dates_count_from_the_first_row(tmp_path_factory, milliseconds, form):
     path.write_text("when;x\n" + "".join(f"{moment:{form}};1\n" for moment in moments))
     expected = [(moment - moments[0]).total_seconds() for moment in moments]
     np.testing.assert_allclose(wl.read_times(wl.read_table(path)).t, expected, rtol=1e-15)
+
+
+def test_a_matlab_file_on_which_scipy_crashes_is_refused(tmp_path):
+    path = tmp_path / "log.mat"
+    savemat(path, {"t": [0.0, 1.0]})
+    type_of_numbers = b"\x09\0\0\0\x10\0\0\0"
+    path.write_bytes(path.read_bytes().replace(type_of_numbers, b"\x09\x08" + type_of_numbers[2:]))
+    with pytest.raises(wl.DiagramError, match="damaged"):
+        wl.read_table(path)

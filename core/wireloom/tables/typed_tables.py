@@ -1,6 +1,9 @@
 """Tables whose columns have types of their own: .npy, Parquet and .mat files, and arrays in memory."""
 
+import pickle
 import re
+import subprocess
+import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -170,6 +173,21 @@ def _as_series(array: Any) -> "pd.Series":
     return pd.Series(array if isinstance(array, pd.Series | pd.Index) else np.atleast_1d(array)).reset_index(drop=True)
 
 
+_MAT_READER = """
+import io, pickle, sys
+from scipy.io import loadmat
+pickle.dump(loadmat(io.BytesIO(sys.stdin.buffer.read()), simplify_cells=True), sys.stdout.buffer)
+"""
+
+
+def _mat_variables(path: Path) -> dict[str, Any]:
+    """Read a MATLAB file in a process of its own, since SciPy's reader can crash on a damaged one."""
+    done = subprocess.run([sys.executable, "-P", "-c", _MAT_READER], input=path.read_bytes(), capture_output=True)
+    if done.returncode:
+        raise ValueError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it cannot be parsed")
+    return pickle.loads(done.stdout)
+
+
 class MatFile(ArrayTable):
     """The arrays of numbers in a MATLAB file.
 
@@ -178,10 +196,8 @@ class MatFile(ArrayTable):
     """
 
     def __init__(self, path: Path) -> None:
-        from scipy.io import loadmat
-
-        with parsing("a MATLAB file of version 7 or older, as save(..., '-v7') writes"), path.open("rb") as file:
-            variables = {name: value for name, value in loadmat(file, simplify_cells=True).items() if name[0] != "_"}
+        with parsing("a MATLAB file of version 7 or older, as save(..., '-v7') writes"):
+            variables = {name: value for name, value in _mat_variables(path).items() if name[0] != "_"}
         while len(variables) == 1 and isinstance(only := next(iter(variables.values())), dict):
             variables = only
         arrays = dict(_numeric_arrays(variables, prefix=""))
