@@ -25,7 +25,7 @@ from wireloom.ir.primitives.callbacks import CALL, LIKE
 from wireloom.ir.primitives.elementwise import cast, fma, where
 from wireloom.ir.primitives.movement import full
 from wireloom.ir.primitives.reductions import reduce
-from wireloom.ir.program import Variable, repeat
+from wireloom.ir.program import Variable, loop
 from wireloom.ir.transforms.rounding import EPSILON, size_of_terms
 
 NO_TOLERANCE = 1e-300
@@ -185,9 +185,15 @@ class OwnScales(Tolerances):
         x = Variable.holding(x + smaller(larger(trial.x - x, -reach), reach)).get()
         (slope,) = problem.slope(step.start, x).values
         errors = Variable.holding(full(x.shape, 0.0))
-        with repeat(ROUNDING_DEPTH):
-            # A state that is mostly noise passes that on. Passing on every state's would overrate it in a stiff loop.
-            passed_on = where(errors.get() > ROUNDING_MARGIN * problem.rtol * abs(x), errors.get(), 0.0)
+        depth = Variable.holding(0)
+
+        def is_noise() -> Node:
+            return errors.get() > ROUNDING_MARGIN * problem.rtol * abs(x)
+
+        # A state that is mostly noise passes that on. Passing on every state's would overrate it in a stiff loop.
+        with loop(lambda: (depth.get() == 0) | ((depth.get() < ROUNDING_DEPTH) & reduce("any", is_noise()))):
+            depth.set(depth.get() + 1)
+            passed_on = where(is_noise(), errors.get(), 0.0)
             sizes = {x: abs(x) + passed_on / (ROUNDING_MARGIN * EPSILON), step.start: abs(step.start)}
             errors.set(ROUNDING_MARGIN * EPSILON * size_of_terms(slope, sizes) * trial.memory())
         return where(problem.state_atols > 0, 0.0, errors.get())
