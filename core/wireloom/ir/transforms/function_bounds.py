@@ -39,9 +39,6 @@ def _power(node: Node, base: Bounds, exponent: Bounds) -> Bounds:
     return Bounds(fold(e.minimum, corners), fold(e.maximum, corners))
 
 
-FUNCTION_RULES: dict[Primitive, Callable[..., Bounds]] = {
-    **dict.fromkeys((EXP, EXP2, EXPM1, SINH, TANH, ARCSINH, ARCTAN, CBRT, ERF), rising),
-    **dict.fromkeys((e.SQRT, LOG, LOG2, LOG10), _rising_from_zero),
-    **dict.fromkeys((SIN, COS), _wave),
-    POWER: _power,
-}
+FUNCTION_RULES: dict[Primitive, Callable[..., Bounds]] = {SIN: _wave, COS: _wave, POWER: _power}
+FUNCTION_RULES |= dict.fromkeys((EXP, EXP2, EXPM1, SINH, TANH, ARCSINH, ARCTAN, CBRT, ERF), rising)
+FUNCTION_RULES |= dict.fromkeys((e.SQRT, LOG, LOG2, LOG10), _rising_from_zero)
