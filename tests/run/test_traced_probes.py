@@ -118,3 +118,12 @@ def test_a_probe_that_cannot_be_traced_runs_as_numpy():
     d.add("distinct", Sorted(), inputs=["k"])
     with pytest.warns(wl.FallbackWarning, match="'distinct'"):
         assert d.run(t_end=1, replicas=100).final["distinct"] == 100
+
+
+def test_a_probe_finds_its_input_among_many_vectors_that_are_interleaved_in_the_row():
+    d = wl.Diagram()
+    for k in range(20):
+        d.add(f"x{k}", Integrator(initial=[k, 100 + k]), inputs=["1"])
+    d.add("spread", EnsembleStatistics(), inputs=["x3"])
+    result = d.run(t_end=1, dt=0.5, replicas=8, record=[f"x{k}" for k in range(20)])
+    assert_allclose(result["spread.mean"][-1], [4, 104])

@@ -23,7 +23,13 @@ class Location:
 
     variable: Variable
     span: slice
+    """Its step is above 1 where many arrays of one shape are interleaved."""
     shape: Shape
+
+    @property
+    def positions(self) -> np.ndarray:
+        """The number of each of the array's elements in the variable."""
+        return np.arange(*self.span.indices(self.variable.size))
 
     def extract(self, elements: np.ndarray) -> np.ndarray:
         """Return the array from a variable's elements, which lie along the last axis."""

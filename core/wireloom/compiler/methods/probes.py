@@ -72,7 +72,7 @@ class TracedProbe:
         self.path = path
         self._probe = probe
         self._checks: list[Check] = []
-        columns = np.concatenate([np.arange(place.span.start, place.span.stop) for place in leaves(inputs)])
+        columns = np.concatenate([place.positions for place in leaves(inputs)])
         of_nobody = summary_of(probe, mapped(lambda place: np.empty((0, *place.shape, 1)), inputs), 1)
         self._shapes: dict[str, Shape] = {key: np.shape(array)[1:] for key, array in of_nobody.items()}
         size = sum(map(math.prod, self._shapes.values())) + 1

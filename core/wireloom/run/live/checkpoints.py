@@ -77,7 +77,7 @@ def _bucket_columns(build: Build, buckets: np.ndarray) -> dict[str, np.ndarray]:
 def _guard_names(build: Build) -> list[str]:
     names: dict[int, str] = {}
     for task, place in build.assembly.guards:
-        names |= {at: f"{task.path} {n}" for n, at in enumerate(range(place.variable.size)[place.span])}
+        names |= {at: f"{task.path} {n}" for n, at in enumerate(place.positions.tolist())}
     return [names[position] for position in range(len(names))]
 
 

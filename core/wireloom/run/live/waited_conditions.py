@@ -101,7 +101,7 @@ class LiveRun(SingleRun):
             for path in paths
         ]
         own_guards = self.job.build.assembly.guards
-        positions = {task.path: np.arange(place.variable.size)[place.span] for task, place in own_guards}
+        positions = {task.path: place.positions for task, place in own_guards}
         slot_guards = [f"{path}.{guard}" for guard in GUARDS for path in paths]
         positions |= {name: np.array([-1 - number]) for number, name in enumerate(slot_guards)}
         all_guards = self.chunk.job.build.assembly.guards
