@@ -81,6 +81,15 @@ def test_large_arrays_that_replicas_share_keep_their_bits_in_lanes(gpu):
     assert_same(d.run(device="gpu"), d.run())
 
 
+@pytest.mark.parametrize("is_random", [False, True])
+def test_many_vector_parameters_that_are_interleaved_reach_the_gpu(is_random, gpu):
+    d = lag(replicas=40)
+    for k in range(20):
+        d.parameters[f"p{k}"] = {"normal": [[k, 100.0 + k], 1.0]} if is_random else [k, 100.0 + k]
+    d.add("y", lib.Integrator(), inputs=["p3 + 2*p19"])
+    assert_same(d.run(device="gpu"), d.run())
+
+
 def test_queues_that_grow_and_their_log_have_the_processors_bits(gpu):
     d = wl.Diagram(settings={"t_end": 700, "seed": 1, "replicas": 40})
     d.add("jobs", lib.Arrivals(interval={"exponential": 0.5}))

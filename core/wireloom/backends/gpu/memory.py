@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wireloom.backends.gpu.device import Allocation, Device, Function
+from wireloom.backends.gpu.device import WORD_BYTES, Allocation, Device, Function
 from wireloom.backends.gpu.entry import BLOCK_THREADS, WARP
 from wireloom.backends.gpu.tally import Tally, TallyProgram
 from wireloom.backends.interface import Memory, TableStrides
@@ -86,9 +86,15 @@ class GpuMemory(Memory):
 
     def share(self, variable: Variable, value: ArrayLike, span: slice = slice(None)) -> None:
         if slot := self._layout.slots.get(variable):
+            address = self._words.at(self._shared_at + slot.start)
             elements = range(variable.size)[span]
             words = np.broadcast_to(_words_of(variable, value), len(elements))
-            self._device.upload(self._words.at(self._shared_at + slot.start + elements.start), words)
+            if elements.step > 1 and len(elements) > 1:
+                whole = self._device.download(address, (variable.size,), _dtype(variable))
+                whole[span] = words
+                self._device.upload(address, whole)
+            else:
+                self._device.upload(address + WORD_BYTES * elements.start, words)
 
     def _first_word(self, variable: Variable, element: int = 0) -> int:
         slot = self._layout.slots[variable]
@@ -111,8 +117,12 @@ class GpuMemory(Memory):
     ) -> None:
         if slot := self._layout.slots.get(variable):
             by_element = self._padded(_words_of(variable, values).reshape(self._replicas, -1).T, padding)
-            first_word = self._first_word(variable, range(variable.size)[span].start)
-            self._device.upload(self._words.at(first_word), by_element[:, :: self._layout.lanes // slot.lanes])
+            words = by_element[:, :: self._layout.lanes // slot.lanes]
+            elements = range(variable.size)[span]
+            # Neighbouring elements take one copy, and those that lie apart take one each.
+            copies = zip(elements, words, strict=True) if elements.step > 1 else [(elements.start, words)]
+            for element, array in copies:
+                self._device.upload(self._words.at(self._first_word(variable, element)), array)
 
     def _padded(self, values: np.ndarray, padding: int | None = None) -> np.ndarray:
         """Lengthen the last axis, that of the replicas, to all that the memory has room for."""
