@@ -42,6 +42,12 @@ def test_bounds_of_functions_hold_every_value_to_rounding(formula, ends):
         assert not np.isfinite(value) or low - slack <= value <= high + slack
 
 
+def test_bounds_of_a_negative_power_hold_on_both_sides_of_its_pole():
+    box = Bounds(constant([-1.0, -3.0]), constant([1.0, -3.0]))
+    low, high = evaluate(bounds_of(X[0] ** X[1], {X: box}, FUNCTION_RULES), {})
+    assert low <= (-0.01) ** -3 and high >= 0.01**-3
+
+
 def test_bounds_are_tight_where_each_value_is_read_once():
     box = Bounds(constant([1.0, -2.0]), constant([2.0, 3.0]))
     assert evaluate(bounds_of(X[0] * X[1] - 1, {X: box}), {}) == [-5, 5]

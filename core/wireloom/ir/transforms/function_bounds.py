@@ -3,6 +3,7 @@
 Unlike those of `bounds`, they hold only to a few roundings, and they pass over arguments outside a function's domain.
 """
 
+import math
 from collections.abc import Callable
 from functools import reduce as fold
 
@@ -36,7 +37,11 @@ def _power(node: Node, base: Bounds, exponent: Bounds) -> Bounds:
         for x in (end for end in base if end is not nearest_zero):
             outer = rebuild(node, [x, y])
             corners.append(e.where((x < 0) & (outer != outer), inner, outer))
-    return Bounds(fold(e.minimum, corners), fold(e.maximum, corners))
+    low = fold(e.minimum, corners)
+    if base.low is not base.high:
+        # An odd negative power falls without bound just below 0.
+        low = e.where((exponent.low < 0) & (base.low < 0) & (base.high >= 0), -math.inf, low)
+    return Bounds(low, fold(e.maximum, corners))
 
 
 FUNCTION_RULES: dict[Primitive, Callable[..., Bounds]] = {SIN: _wave, COS: _wave, POWER: _power}
