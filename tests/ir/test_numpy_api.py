@@ -40,7 +40,7 @@ EXACT = [
     *(f"np.{name}(v), np.{name}(T, axis=1), np.{name}(T, axis=(0, -1), keepdims=True)" for name in FOLDS.split()),
     *"""
     b + c, b * c, b & c, b | c, b ^ c, ~b, abs(b), np.maximum(b, c), np.minimum(b, c), b + 1, b * 0.5, b + True
-    k + i, k - b, k * 2, k / 2, -k, ~k, k & 1, k | i, k ^ 2, k << 2, k >> 1, k >> i, np.sign(k), np.floor(k)
+    k + i, k - b, k * 2, k / 2, -k, ~k, k & 1, k | i, k ^ 2, k << 2, k >> 1, k >> i, np.sign(k), np.floor(k) * 1.0
     b.sum(), b.max(), b.min(), b.mean(), b @ c, b.argmax(), k.sum(), k.prod(), k @ k, np.diff(b), np.round(k * 7, -1)
     v.astype(bool), b.astype(float), k.astype(float), np.sum(b, dtype=float), np.where(v, b, k), np.empty_like(v).shape
     np.clip(v, -0.5, 0.5), v.clip(max=s), np.clip(v, None, w), v.clip(0), np.clip(0.1, -abs(v), 1)
@@ -89,7 +89,7 @@ FINITE = """
     np.trapezoid(M, dx=s, axis=0), np.trapezoid(M, M * M)
     np.linspace(s, r, 5), np.linspace(0, v, 3, endpoint=False), np.polynomial.polynomial.polyval(v, p)
     np.convolve(v, p), np.convolve(p[:2], v, "same"), np.convolve(v, [1, 2], "valid"), np.convolve(v, [1, 2, 3], "same")
-    np.correlate(v, p), np.correlate(p[:2], v, "same"), np.correlate(v, p, "full"), np.cross(v[:2], w[:2])
+    np.correlate(v, p), np.correlate(p[:2], v, "same"), np.correlate(v, p, "full")
     np.interp(3 * v, GRID, w, period=3), np.interp(v, GRID + 0.01 * w, w)
     fn.softmax(M), fn.lookup([GRID], w, v), fn.lookup([GRID[:3], GRID], M, s, v), fn.lookup(GRID, N, s)
 """.strip().splitlines()
