@@ -162,6 +162,12 @@ def test_poisson_counts_for_small_and_large_means():
         assert_allclose(np.cumsum(times) / len(y), stats.poisson.cdf(values, mean), atol=1.95 / np.sqrt(len(y)))
 
 
+def test_poisson_counts_follow_a_rate_that_is_a_signal():
+    y = draws(lib.PoissonNoise(rate="20*t", period=1), samples=4, replicas=4000)
+    means = 20 * np.arange(4)
+    assert (abs(y.mean(axis=0) - means) <= 4 * np.sqrt(means / len(y))).all()
+
+
 @pytest.mark.parametrize("mean", [32.0, 100.0, 1e4])
 def test_the_poisson_approximation_is_as_close_as_stated(mean):
     w = np.linspace(-5, 5, 200_001)
