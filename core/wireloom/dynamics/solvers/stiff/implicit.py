@@ -45,8 +45,10 @@ TURN_SHARE = 0.04
 """The share of a long run's time that goes to those turns."""
 ESCAPE = 30.0
 """A turn whose steps grow to so many times those of the formulas has shown that ringing held them."""
-STEPS_AFTER_ESCAPE = 4000.0
-"""The formulas would soon start it again, so the Rosenbrock method then takes so many steps."""
+SHORTEST_STAY = 64.0
+LONGEST_STAY = 4096.0
+"""The formulas would soon start it again, so the Rosenbrock method then stays for so many steps. Steps also grow as
+a transient dies away, so the first stay is short, and each is four times as long as the last."""
 ROUGH_WEIGHT = 16.0
 """A step that may be held by ringing brings the shortest turn nearer by so many, and a longer turn by fewer."""
 
@@ -106,6 +108,7 @@ class MultistepScheme(ImplicitScheme):
         self._failures = names.hint("failures")
         self._extra_turn = names.hint("extra_turn")
         """By how much the next turn is longer than the shortest."""
+        self._last_stay = names.hint("last_stay")
 
     def restart(self) -> None:
         owed = larger(self._owed.get(), FIRST_STEPS)
@@ -157,7 +160,9 @@ class MultistepScheme(ImplicitScheme):
         held_at = self._held_at.get()
         has_escaped = verdict.accepted & (held_at > 0) & (h > ESCAPE * held_at)
         is_quicker = (held_at > 0) & (h > self._cost * held_at)
-        owed = where(has_escaped, STEPS_AFTER_ESCAPE, self._owed.get() - where(verdict.accepted, 1.0, 0.0))
+        stay = smaller(larger(4 * self._last_stay.get(), SHORTEST_STAY), LONGEST_STAY)
+        self._last_stay.set(where(has_escaped, stay, self._last_stay.get()))
+        owed = where(has_escaped, stay, self._owed.get() - where(verdict.accepted, 1.0, 0.0))
         # Steps that are still growing fast are better left to the method that can follow them.
         hands_over = verdict.accepted & (owed <= 0) & ~is_quicker & (verdict.following < STEP_RATIO * h)
         assign({self._is_multistep: hands_over, self._owed: owed, self._held_at: where(has_escaped, 0.0, held_at)})

@@ -11,7 +11,7 @@ from wireloom.dynamics.solvers.stiff.implicit import Implicit
 from wireloom.dynamics.solvers.stiff.rosenbrock import ImplicitScheme
 from wireloom.dynamics.solvers.tolerances import Tolerances, tolerances_of
 from wireloom.dynamics.solvers.trials import HeldTrial, Scheme, StepSpan, StepVerdict, Trial
-from wireloom.dynamics.solvers.vector_math import larger
+from wireloom.dynamics.solvers.vector_math import larger, smaller
 from wireloom.ir.node import Node
 from wireloom.ir.primitives.elementwise import where
 from wireloom.ir.program import Variable, assign, when
@@ -20,6 +20,8 @@ MOST_WORK = 3.4e8
 """With more multiply-adds than this in a factorisation, planning for stiffness would burden runs that have none."""
 CALM_STEPS = 12
 """After so many implicit attempts that explicit ones would have beaten, a replica first goes back."""
+NEW_PHASE = 4.0
+"""If the steps have grown by this factor since a switch that did not pay, that switch says nothing about the next."""
 TRYING = 0.04
 """The share of a long run's time that goes to trying the implicit method with no evidence for it."""
 
@@ -66,6 +68,8 @@ class SwitchingScheme(Scheme):
         self.explicit_attempts = names.hint("explicit_attempts")
         self.backoff = names.hint("backoff")
         """Grows with each switch that did not pay, so that a borderline problem does not go to and fro."""
+        self.step_at_return = names.hint("step_at_return")
+        """The step with which the replica last went back to the explicit method."""
         self.fastest_mode = implicit.jacobian.fastest_mode = FastestMode(names, problem.size, tolerances.usual)
 
     def restart(self) -> None:
@@ -143,6 +147,10 @@ class SwitchingScheme(Scheme):
                 self.backoff: where(is_clearly_stiff, 0.0, self.backoff.get()),
             }
         )
+        with when(~stays, rare=True):
+            is_new_phase = h > NEW_PHASE * self.step_at_return.get()
+            backoff = where(is_new_phase, smaller(self.backoff.get(), 1.0), self.backoff.get())
+            assign({self.backoff: backoff, self.step_at_return: h})
 
     def rescue(self) -> Node:
         was_explicit = ~self.is_stiff.get()
