@@ -201,6 +201,9 @@ class ExplicitScheme(Scheme):
 
         def is_limited(tolerances: Node) -> Node:
             weights = rough_reciprocal(tolerances)
+            if self.problem.atol is None:
+                # Against their own sizes, states that have just left 0 would hide those whose errors hold the step.
+                weights = h * error * weights * weights
             change, gap = h * (slopes[-1] - slopes[-2]), states[-1] - states[-2]
             return dot_along((change - gap) * weights, (change + gap) * weights, 0) > 0
 
