@@ -119,6 +119,14 @@ def test_a_fast_mode_with_little_damping_does_not_keep_the_steps_short(solver):
     assert result.stats["steps"] < 50_000
 
 
+def test_auto_finds_a_fast_mode_among_states_that_leave_zero():
+    d = vector(lambda x: np.concatenate([[1 - 4e11 * x[0], 4e11 * x[0] - x[1]], x[1:-1] - x[2:]]), np.zeros(8))
+    auto, stiff = (d.run(t_end=60, solver=solver, record=[]) for solver in ("auto", "stiff"))
+    assert_allclose(auto.final["x"][1:], 1, rtol=1e-6)
+    # Explicit steps at their limit of stability, until the implicit method's next turn, would double the number.
+    assert auto.stats["steps"] < 1.5 * stiff.stats["steps"]
+
+
 def test_a_diode_that_shuts_is_not_held_by_its_old_jacobian():
     d = wire({"k": np.arange(1.0, 9)}, v=integral("1e-9*exp(min((sin(t) - v)/1e-3, 50)) - 0.01*k*v", np.zeros(8)))
     result = d.run(t_end=20, solver="stiff")
