@@ -45,10 +45,12 @@ TURN_SHARE = 0.04
 """The share of a long run's time that goes to those turns."""
 ESCAPE = 30.0
 """A turn whose steps grow to so many times those of the formulas has shown that ringing held them."""
-SHORTEST_STAY = 64.0
-LONGEST_STAY = 4096.0
-"""The formulas would soon start it again, so the Rosenbrock method then stays for so many steps. Steps also grow as
-a transient dies away, so the first stay is short, and each is four times as long as the last."""
+STEPS_AFTER_ESCAPE = 64.0
+"""The Rosenbrock method then takes only so many steps, since steps also grow as a transient dies away."""
+RELAPSE = 3.0
+STEPS_AFTER_RELAPSE = 4000.0
+"""If the formulas' steps fall back to within that factor of where they were held, they have started the ringing
+again. The Rosenbrock method then takes so many steps."""
 ROUGH_WEIGHT = 16.0
 """A step that may be held by ringing brings the shortest turn nearer by so many, and a longer turn by fewer."""
 
@@ -108,11 +110,13 @@ class MultistepScheme(ImplicitScheme):
         self._failures = names.hint("failures")
         self._extra_turn = names.hint("extra_turn")
         """By how much the next turn is longer than the shortest."""
-        self._last_stay = names.hint("last_stay")
+        self._escaped_from = names.hint("escaped_from")
+        """The step at which the formulas were held before the last escape, or 0."""
 
     def restart(self) -> None:
         owed = larger(self._owed.get(), FIRST_STEPS)
         assign({self._is_multistep: False, self._owed: owed, self._extra_turn: 0.0, self._held_at: 0.0})
+        self._escaped_from.set(0.0)
 
     def take_over(self, h: Node, patience: Node) -> None:
         # Explicit steps that the last Jacobian's diagonal does not explain were held by a mode that rings.
@@ -160,9 +164,9 @@ class MultistepScheme(ImplicitScheme):
         held_at = self._held_at.get()
         has_escaped = verdict.accepted & (held_at > 0) & (h > ESCAPE * held_at)
         is_quicker = (held_at > 0) & (h > self._cost * held_at)
-        stay = smaller(larger(4 * self._last_stay.get(), SHORTEST_STAY), LONGEST_STAY)
-        self._last_stay.set(where(has_escaped, stay, self._last_stay.get()))
-        owed = where(has_escaped, stay, self._owed.get() - where(verdict.accepted, 1.0, 0.0))
+        owed = self._owed.get() - where(verdict.accepted, 1.0, 0.0)
+        owed = where(has_escaped & (owed < LONGEST_TURN), STEPS_AFTER_ESCAPE, owed)
+        self._escaped_from.set(where(has_escaped, held_at, self._escaped_from.get()))
         # Steps that are still growing fast are better left to the method that can follow them.
         hands_over = verdict.accepted & (owed <= 0) & ~is_quicker & (verdict.following < STEP_RATIO * h)
         assign({self._is_multistep: hands_over, self._owed: owed, self._held_at: where(has_escaped, 0.0, held_at)})
@@ -189,6 +193,9 @@ class MultistepScheme(ImplicitScheme):
                 self._extra_turn: where(is_turn_due, smaller(2 * turn, LONGEST_TURN), turn) - SHORTEST_TURN,
             }
         )
+        with when(larger(h, verdict.planned) < RELAPSE * self._escaped_from.get(), rare=True):
+            assign({self._is_multistep: False, self._owed: STEPS_AFTER_RELAPSE, self._held_at: h})
+            self._escaped_from.set(0.0)
         # A step that was cut short to land on an instant says nothing against the longer one planned.
         least = where(verdict.accepted & (growth >= 1), verdict.planned, 0.0)
         return larger(where(was_stale, h, growth * h), least)
