@@ -118,3 +118,12 @@ def test_a_gradient_has_the_true_slope():
     d.add("q", Quantizer(), inputs=["a"])
     d.add("x", Integrator(), inputs=["a*q"])
     assert wl.gradient(d, "x", ["a"], t_end=1).slopes["a"] == pytest.approx(1)
+
+
+def test_a_rounding_in_an_algebraic_loop_is_refused_unless_its_slope_is_cut():
+    with pytest.raises(wl.DiagramError, match="algebraic loop through block 'q'"):
+        wl.linearize(loop("x - round(q, 3)"), "u", "x")
+    with pytest.raises(wl.DiagramError, match="algebraic loop through block 'q'"):
+        wl.propagate(loop("x - 0.1*round(q, 3)"), t_end=1)
+    geared = wl.linearize(loop("x - q*stop_gradient(floor(q + 3.5))"), "u", "x")
+    assert geared.A.item() == pytest.approx(-1 / 4)

@@ -16,11 +16,13 @@ from wireloom.compiler.schedule.white_noise import traced_args
 from wireloom.compiler.switches.continuity import ArbitraryValues
 from wireloom.compiler.switches.numbering import ValueNumbering
 from wireloom.compiler.switches.switch import STAIRS
+from wireloom.errors import DiagramError
 from wireloom.ir.checks import Check
 from wireloom.ir.elementary.remainders import FLOOR_DIVIDE
 from wireloom.ir.node import SYMBOL, Node, Substitution, rebuild, walk
 from wireloom.ir.primitives import elementwise as e
 from wireloom.ir.primitives.callbacks import LIKE, like
+from wireloom.ir.primitives.newton import ROOT
 from wireloom.ir.trees import leaves, mapped
 
 ROUNDINGS = e.FLOOR, e.CEIL, e.RINT, e.TRUNC, e.TO_INT, FLOOR_DIVIDE
@@ -196,6 +198,18 @@ class RoundingUses:
             else:
                 others[rounding] = factor
         return own if len(others) == len(own.roundings) else self._alone(node)._replace(roundings=others)
+
+
+def refuse_roundings_in_loops(caller: str, signals: Signals, roots: Iterable[Node]) -> None:
+    """Refuse a rounding inside an algebraic loop that some roots read. No gain can take its place there."""
+    for solution in (node for node in walk(roots) if node.op is ROOT):
+        found = RoundingUses([solution.attr.residual], {}, lambda node: True).uses
+        if any(uses.goes_on for uses in found.values()):
+            raise DiagramError(
+                f"{caller} cannot take the algebraic loop through block {owners_of(signals)[solution].path!r}: a "
+                "rounding in it has the slope 0, which would open the loop. For a fine one, leave it out. For a "
+                "coarse one, as for a gear, write stop_gradient(floor(...))."
+            )
 
 
 class StandIns:

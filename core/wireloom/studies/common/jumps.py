@@ -33,6 +33,7 @@ from wireloom.compiler.switches.roundings import (
     RoundingUses,
     named_roundings,
     owners_of,
+    refuse_roundings_in_loops,
 )
 from wireloom.compiler.switches.switch import COMPARISONS, STAIRS, stair_position
 from wireloom.errors import DiagramError
@@ -238,6 +239,7 @@ def fine_roundings(
     `build_with` builds the study with some roundings smoothed and `WithJumps` among its passes, and `trial` runs that.
     """
     build = build_with(frozenset())
+    refuse_roundings_in_loops(caller, build.signals, _random_nodes(build.signals) if build.signals.loops else ())
     if "jumps" not in build.assembly.added_columns:
         return frozenset()
     found = _RandomJumps(build.assembly)

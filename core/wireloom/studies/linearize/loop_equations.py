@@ -8,6 +8,7 @@ import numpy as np
 from wireloom.compiler.flatten.flat import Flat
 from wireloom.compiler.flatten.names import Ref, Source
 from wireloom.compiler.schedule.signals import Signals
+from wireloom.compiler.switches.roundings import refuse_roundings_in_loops
 from wireloom.errors import DiagramError, quoted
 from wireloom.ir.node import Node
 from wireloom.ir.primitives.movement import ravel
@@ -105,6 +106,7 @@ class LoopEquations:
         self._opened = ports.opened
         results = [*outputs, *(cut_rows[column] for column in self._cut_columns)]
         delays = [memory.delay for memory in kept if memory.delay is not None]
+        refuse_roundings_in_loops(caller, signals, [*(memory.enters for memory in kept), *results])
         self.equations = Equations(caller, signals, memories, kept, list(symbols.values()), results, delays)
 
     def at(self, point: Point) -> tuple[Hybrid, dict[str, float]]:
