@@ -145,7 +145,11 @@ def assemble(traced: TracedDiagram, recorded: Sequence[Ref], readable: Sequence[
     located_stops, sampled_stops = split_stops(layout)
     guards, guard_places = guards_of(layout, located_stops)
     derivative, jumps, in_derivative = derivative_and_jumps(
-        layout, x, [task for task, _ in guard_places], [delay for line in delay_lines for delay in line.delays]
+        layout,
+        x,
+        [task for task, _ in guard_places],
+        [delay for line in delay_lines for delay in line.delays],
+        is_adaptive,
     )
     countdowns = countdowns_of(layout)
     row, recorded_places, probe_inputs = row_of(layout, recorded)

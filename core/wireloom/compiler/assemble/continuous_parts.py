@@ -244,7 +244,7 @@ def _clash(state: str, guard: str) -> str:
 
 
 def derivative_and_jumps(
-    layout: StorageLayout, x: Store, guard_tasks: list[Task], delays: list[Node]
+    layout: StorageLayout, x: Store, guard_tasks: list[Task], delays: list[Node], is_adaptive: bool
 ) -> tuple[Part, Jumps | None, dict[Task, None]]:
     """Return the derivative of the continuous states `x`, the time events, and the tasks that the derivative checks."""
     stores, rewriter = layout.stores, layout.step_jumps
@@ -263,7 +263,9 @@ def derivative_and_jumps(
         stores.add(rewriter.sides)
 
     def within_step(nodes: Iterable[Node]) -> list[Node]:
-        return fuse_last_sums(tabulate_uneven_sums(without_repeated_calls(layout.within_step(nodes))))
+        roots = without_repeated_calls(layout.within_step(nodes))
+        # A fixed step has no Jacobian whose code tables would shorten, and in lanes they can cost it a fifth.
+        return fuse_last_sums(tabulate_uneven_sums(roots) if is_adaptive else roots)
 
     derivative = stores.part([(x, switching.slopes)], checks, within_step)
     if not rewriter.sides:

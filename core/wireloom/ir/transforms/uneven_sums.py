@@ -47,7 +47,8 @@ def tabulate_uneven_sums(roots: Sequence[Node]) -> list[Node]:
     terms = [term for _, (_, table) in tables for term in table]
     if not terms:
         return roots
-    gathered, start, totals = stack(terms), 0, {}
+    gathered, start = stack(terms), 0
+    totals: dict[Node, Node] = {}
     for sums, (signs, _) in tables:
         column_totals = dot_along(signs, view(gathered, signs.shape, dense_strides(signs.shape), start), 0)
         totals |= {each.node: column_totals[column] for column, each in enumerate(sums)}
