@@ -216,3 +216,12 @@ def test_time_statistics_cover_only_the_time_for_which_they_are_enabled(after, m
     d.add("shift", lib.Subsystem(diagram=inner, outputs=["clock.mean"], enable="1 <= t < 2 or t >= 3"))
     final = d.run(t_end=4).final
     assert np.allclose([final["shift.clock.mean"], final["shift.clock.var"]], [mean, var])
+
+
+@pytest.mark.parametrize("solver", ["rk45", "stiff"])
+def test_a_running_mean_can_drive_a_state_from_the_start(solver):
+    d = wl.Diagram()
+    d.add("seen", lib.TimeStatistics(), ["2 + t"])
+    d.add("x", lib.Integrator(), ["seen.mean"])
+    # The mean so far is 2 + t/2.
+    assert d.run(t_end=1, solver=solver).final["x"] == pytest.approx(2.25, rel=1e-5)

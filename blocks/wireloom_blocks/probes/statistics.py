@@ -13,6 +13,9 @@ from wireloom_blocks.probes.running_moments import Summary
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_SHORTEST_SPAN = 1e-100
+"""Lost in rounding beside any step, yet large enough that no slope of a quotient by it overflows."""
+
 
 class EnsembleStatistics(wl.Probe):
     """Statistics across replicas at each recording time: mean = sum(u)/n, var = sum((u - mean)**2)/(n - 1).
@@ -244,8 +247,11 @@ def _variance(area: Signal, squares: Signal, span: Signal) -> Signal:
 
 
 def _average(integral: Signal, span: Signal) -> Signal:
-    """Return integral/span. At a span of 0 return the integral, which is 0, and before that NaN."""
-    return integral / np.where(span > 0, span, np.where(span == 0, 1.0, np.nan))
+    """Return integral/span. At a span of 0 the integral is 0, and so is this. Before that it is NaN."""
+    # A test for 0 would not do: the first stage of a step has that span, but takes the side of the rest of the step.
+    divisor = span + _SHORTEST_SPAN  # A maximum would end a step at its kink.
+    has_begun = span / divisor  # 1, but 0 at the start, where a stiff solver would otherwise see a huge slope.
+    return np.where(span >= 0, integral * has_begun / divisor, np.nan)
 
 
 def _widened(extremes: Summary, u: Signal, counted: Signal) -> Summary:
