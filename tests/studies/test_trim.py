@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from study_diagrams import GALLERY, diagram
 
 import wireloom as wl
+from wireloom_blocks import Integrator
 
 AIRLINER = wl.load(GALLERY / "airliner.toml").compile()
 
@@ -137,3 +138,12 @@ def test_weights_are_trimmed_unless_they_are_random():
     assert_allclose(point.parameters["n.bias"], [6])
     assert_allclose(wl.linearize(d, "n.weights", "x", at=point).B, [[3]])
     assert point.diagram.run(t_end=1).final["x"] == pytest.approx(3)
+
+
+@pytest.mark.parametrize(("a", "b", "x", "y"), [(-3, -3, -1, -1), (0.3, 4, -1, 1), (1.2, 2, 0.4, 1), (3, -3, 1, -1)])
+def test_integrators_that_read_each_other_rest_on_their_limits(a, b, x, y):
+    """Each either has no rate, or is pushed against its limit."""
+    d = wl.Diagram(parameters={"a": a, "b": b})
+    d.add("x", Integrator(low=-1, high=1), ["a - y - x/2"])
+    d.add("y", Integrator(low=-1, high=1), ["x + b - y"])
+    assert wl.trim(d).states == pytest.approx({"x.x": x, "y.x": y})

@@ -83,7 +83,7 @@ def _find_root(equations: Residuals, first: np.ndarray, time_scales: np.ndarray)
         return attempt
     if (other := _newton(equations, first, _sizes(first, *at_first, by_effect=True))).holds:
         return other
-    settled = _settled(equations, first, time_scales)
+    settled = follow_motion(equations, first, time_scales)
     other = _newton(equations, settled, np.maximum(sizes, abs(settled)))
     return other if other.holds else attempt
 
@@ -134,7 +134,7 @@ def _newton(equations: Residuals, point: np.ndarray, sizes: np.ndarray) -> Attem
     return best
 
 
-def _settled(equations: Residuals, first: np.ndarray, time_scales: np.ndarray) -> np.ndarray:
+def follow_motion(equations: Residuals, first: np.ndarray, time_scales: np.ndarray) -> np.ndarray:
     """Follow the motion with ever longer implicit steps. That leaves a saturation, where slopes show no way."""
     size = len(time_scales)
     point = first

@@ -42,7 +42,8 @@ class Switches:
                         values += [leaf, broadcast_to(new, leaf.shape)]
             if names:
                 direction = block.spec.crossings[guard.name].direction
-                self._switches.append(_Switch(task.block.path, direction, guard.name in block.armed_guards, names))
+                is_armed = guard.name in (*block.armed_guards, *block.mode_guards)
+                self._switches.append(_Switch(task.block.path, direction, is_armed, names))
                 self.nodes += [as_guard(guard.value), *rewrite(values, {guard.signal: full(guard.signal.shape, 1.0)})]
 
     def fired(self, before: Sequence[np.ndarray], after: Sequence[np.ndarray]) -> dict[str, dict[str, np.ndarray]]:

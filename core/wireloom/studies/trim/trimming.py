@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from wireloom.studies.common.refusals import refuse_listed_values
 from wireloom.studies.common.unknowns import Unknowns, names_of, with_states
 from wireloom.studies.local.equations import Equations, Local, Point, traced_for_one_point
 from wireloom.studies.local.memories import Paths, memories_of, named_leaves
-from wireloom.studies.trim.root_search import HOLDS, Attempt, find_rest
+from wireloom.studies.trim.root_search import HOLDS, Attempt, find_rest, follow_motion
 from wireloom.studies.trim.switching import Switches
 from wireloom.studies.trim.trim_result import Trim
 
@@ -192,21 +192,29 @@ class _Problem:
                 "Start elsewhere, or name a state that need not rest in 'ignore'."
             )
         switched: dict[str, None] = {}
+        failure = None
         for _ in range(MOST_SWITCHINGS):
             before = self.local(point).extras
-            attempt = self._search(point, system.time_scales(before))
-            local = self.local(attempt.point)
-            changes = system.switches.fired(before, local.extras)
+            time_scales = system.time_scales(before)
+            attempt = self._search(point, time_scales)
+            reached = attempt.point
+            changes = system.switches.fired(before, self.local(reached).extras)
+            if not changes and attempt.holds:
+                return reached
             if not changes:
-                return attempt.point if attempt.holds else self._fail(attempt)
+                failure = failure or self._failure(attempt)
+                # A search stalls in front of a limit beyond which the slopes vanish. The motion passes it.
+                reached = follow_motion(self._residuals, point, time_scales) if system.switches.nodes else reached
+                if not (changes := system.switches.fired(before, self.local(reached).extras)):
+                    raise failure
             switched |= dict.fromkeys(changes)
-            states = self.states(local.holds)
+            states = self.states(self.local(reached).holds)
             for name, value in (item for own in changes.values() for item in own.items()):
                 (states if name in states else self.modes)[name] = value
             self._holds = np.concatenate([[], *map(np.ravel, states.values())])
             self._last = None
-            point = np.append(self._holds[system.is_solved], attempt.point[system.is_solved.sum() :])
-        raise DiagramError(
+            point = np.append(self._holds[system.is_solved], reached[system.is_solved.sum() :])
+        raise failure or DiagramError(
             f"There is no steady state: on the way to each one, block {next(iter(switched))!r} switches, as in a limit "
             "cycle. Put a continuous element in its place."
         )
@@ -227,8 +235,8 @@ class _Problem:
             f"the state {names[row]!r}" if row < len(names) else f"the target {self._target_names[row - len(names)]!r}"
         )
 
-    def _fail(self, attempt: Attempt) -> NoReturn:
-        """Say which states cannot rest, and which targets are missed."""
+    def _failure(self, attempt: Attempt) -> DiagramError:
+        """Return the error that says which states cannot rest, and which targets are missed."""
         count = self._system.is_solved.sum()
         errors = np.nan_to_num(attempt.errors, posinf=1.0)
         worst = [row for row in np.argsort(-errors, kind="stable") if errors[row] > max(HOLDS, errors.max() / 100)]
@@ -246,7 +254,7 @@ class _Problem:
             f"The rounding in {gain.where} may leave no exact rest: make its step tiny, for the mean of the hunting."
             for gain in self._system.equations.gains[:1]
         ]
-        raise DiagramError(
+        return DiagramError(
             f"trim finds no steady state: {listed}. {''.join(f'{cause} ' for cause in causes)}Name a state that need "
             "not rest in 'ignore', free another parameter, or start nearer."
         )
