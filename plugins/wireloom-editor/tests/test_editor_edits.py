@@ -281,3 +281,20 @@ def test_thinning_keeps_the_extremes_of_any_span(seed, rows, pixels):
     thin_x, thin_y = thinned(x, y, span, pixels)
     assert len(thin_x) <= 2 * pixels and (np.diff(thin_x) >= 0).all()
     assert (thin_y.max(axis=0) >= inside.max(axis=0)).all() and (thin_y.min(axis=0) <= inside.min(axis=0)).all()
+
+
+def test_an_edit_shows_and_replaces_the_override_that_would_hide_it(edit, loop):
+    """`optimize` and `fit` save the fields inside subsystems as overrides."""
+    edit("group", names=["drive"])
+    edit("setting", name="parameters", text='{ "subsystem.drive.gain" = 7, "goal.value" = 5 }')
+    assert block(edit.session.open(KEY, ["subsystem"]), "drive")["fields"]["gain"] == "7"
+    edit("field", scope=["subsystem"], block="drive", name="gain", text="2")
+    edit("tune", block="goal", name="value")
+    assert edit.saved(loop.parent).run().final["x"] / 5 == ANSWER
+
+
+def test_removing_a_block_removes_its_overrides(edit, loop):
+    edit("add", type="Gain", at=[0, 0], source="x")
+    edit("setting", name="parameters", text='{ "gain.gain" = 7 }')
+    edit("remove", names=["gain"])
+    assert edit.saved(loop.parent).run().final["x"] == ANSWER

@@ -112,9 +112,10 @@ class Document:
         """Make edits inside a subsystem as one step of undo, or none of them. Return what is to be selected."""
         made: list[Edits] = []
         exports = nesting.exports_at(self.diagram, scope)
+        overrides = nesting.overrides_at(self.diagram, scope)
 
         def change(inner: wl.Diagram) -> None:
-            made.append(edits := Edits(inner, self.base, self.trusted, clipboard, exports))
+            made.append(edits := Edits(inner, self.base, self.trusted, clipboard, exports, overrides))
             for step in steps:
                 arguments = dict(step)
                 name = arguments.pop("edit")
@@ -124,6 +125,8 @@ class Document:
 
         diagram = self.diagram.copy()
         nesting.change_inside(diagram, scope, change)
+        for name in overrides.keys() - made[0].overrides.keys():
+            diagram.settings.get("parameters", {}).pop(".".join([*scope, name]), None)
         if made[0].exports != exports:
             nesting.set_exports(diagram, scope, made[0].exports)
         for old, new in made[0].moved:
@@ -202,7 +205,8 @@ class Document:
 
 def canonical_key(key: str, folder: Folder) -> str:
     """Return the one key of a document that has several, such as "file:./a.toml" and "file:a.toml"."""
-    return f"file:{folder.name_of(folder.path(key[5:]))}" if key.startswith("file:") else key
+    kind, _, name = key.partition(":")
+    return f"file:{folder.name_of(folder.path(name))}" if kind == "file" else key
 
 
 def _source(key: str, folder: Folder) -> Path | None:

@@ -20,11 +20,18 @@ class Edits:
     """Changes one diagram in place. It is a copy, which is thrown away if an edit raises an error.
 
     `selected` gets the names of what an edit has made. `moved` gets each pair of an old and a new name, for the
-    subsystems around this diagram. `exports` are the outputs of the nearest of those.
+    subsystems around this diagram. `exports` are the outputs of the nearest of those. `overrides` are the entries of
+    the setting `parameters` that reach into this diagram. An edit removes those that would hide it.
     """
 
     def __init__(
-        self, diagram: wl.Diagram, folder: Path, trusted: bool, clipboard: wl.Diagram | None, exports: Sequence[str]
+        self,
+        diagram: wl.Diagram,
+        folder: Path,
+        trusted: bool,
+        clipboard: wl.Diagram | None,
+        exports: Sequence[str],
+        overrides: Mapping[str, object],
     ) -> None:
         self._diagram = diagram
         self._folder = folder
@@ -33,6 +40,7 @@ class Edits:
         self.selected: list[str] | None = None
         self.moved: list[tuple[str, str]] = []
         self.exports = list(exports)
+        self.overrides = dict(overrides)
 
     def place(self, positions: Mapping[str, Sequence[float]]) -> None:
         """Move blocks and notes."""
@@ -94,6 +102,7 @@ class Edits:
                 self._diagram.remove(name)
             self._diagram.layout.pop(name, None)
         self.exports = [name for name in self.exports if _block_of(name) not in gone]
+        self.overrides = {name: value for name, value in self.overrides.items() if _block_of(name) not in gone}
         record = self._diagram.settings.get("record")
         if isinstance(record, list):
             self._diagram.settings["record"] = [name for name in record if _block_of(name) not in gone]
@@ -126,6 +135,7 @@ class Edits:
             if isinstance(new, Subsystem):
                 new = new.replace(diagram=None, trust=self._trusted)
         self._diagram.replace(block, new)
+        self.overrides.pop(f"{block}.{name}", None)
 
     def feed(self, block: str, port: str, text: str, index: int | None = None) -> None:
         """Set an input from its text: a name, a number or a formula. An empty text disconnects it."""
@@ -173,6 +183,7 @@ class Edits:
     def parameter(self, name: str, text: str) -> None:
         """Set or add a diagram parameter. An empty text removes it."""
         value = as_value(text)
+        self.overrides.pop(name, None)
         if value is None:
             self._diagram.parameters.pop(name, None)
             self._diagram.layout.pop(name, None)
@@ -181,12 +192,11 @@ class Edits:
             raise Refusal(f"There is a block {name!r}. Give the parameter another name.")
         wl.Diagram(parameters={name: value})  # Checks the name and the value.
         self._diagram.parameters[name] = value
-        self._diagram.settings.get("parameters", {}).pop(name, None)  # An override would hide the new value.
 
     def tune(self, block: str, name: str) -> None:
         """Move a field's number into a new parameter, which has a slider."""
         parameter = free_name(f"{block}_{name}", self._diagram)
-        self.parameter(parameter, as_text(vars(self._diagram[block])[name]))
+        self.parameter(parameter, as_text(self.overrides.get(f"{block}.{name}", vars(self._diagram[block])[name])))
         self.field(block, name, parameter)
 
     def setting(self, name: str, text: str) -> None:

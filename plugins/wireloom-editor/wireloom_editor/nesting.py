@@ -44,6 +44,13 @@ def exports_at(diagram: wl.Diagram, scope: Sequence[str]) -> list[str]:
     return list(holder.outputs) if isinstance(holder, Subsystem) else []
 
 
+def overrides_at(diagram: wl.Diagram, scope: Sequence[str]) -> dict[str, object]:
+    """Return the entries of the setting `parameters` that reach into a scope, by the names that they have there."""
+    prefix = "".join(f"{name}." for name in scope)
+    overrides = diagram.settings.get("parameters") or {}
+    return {name.removeprefix(prefix): value for name, value in overrides.items() if name.startswith(prefix)}
+
+
 def set_exports(diagram: wl.Diagram, scope: Sequence[str], outputs: Sequence[str]) -> None:
     """Give the subsystem at a scope other outputs. No reader of its first output may get another signal."""
     old = exports_at(diagram, scope)

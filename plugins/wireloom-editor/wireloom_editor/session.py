@@ -35,6 +35,8 @@ class _Runs:
     seed: int = field(default_factory=lambda: secrets.randbits(_SEED_BITS))
     latest: dict[str, Curves] = field(default_factory=dict)
     previous: dict[str, Curves] = field(default_factory=dict)
+    has_result: bool = False
+    """Until a run of this document gives one, the worker's last result is that of another."""
 
 
 class Session:
@@ -171,6 +173,7 @@ class Session:
         if has_plots:
             runs.previous = runs.latest if reason in ("run", "change") else runs.previous
             runs.latest = outcome.curves
+            runs.has_result = True
         facts = {"summary": outcome.summary, "seconds": outcome.seconds, "isCancelled": outcome.is_cancelled}
         failure = {"error": outcome.error, "block": outcome.block, "meaning": version.meaning}
         return facts | failure | (self.plots(span, pixels) if has_plots else {"plots": None})
@@ -198,7 +201,7 @@ class Session:
         """Return the last result as a file of some format."""
         if suffix not in wl.plugins.result_writers():
             raise Refusal(f"Results cannot be saved as {suffix!r}.")
-        if self._runs.key != self._document(key).key:
+        if self._runs.key != self._document(key).key or not self._runs.has_result:
             raise Refusal("There is no result to download. Run the diagram again.")
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"result{suffix}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -22,7 +22,7 @@ def view_of(document: Document, scope: Sequence[str], found: wl.Inspection | Non
     """Describe the diagram at a scope. `found` is the last check: of this version, if `is_checked`."""
     scope = _existing_part(document.diagram, scope)
     diagram = nesting.diagram_at(document.diagram, scope)
-    blocks = _Blocks(document, diagram, "".join(f"{name}." for name in scope), found)
+    blocks = _Blocks(document, scope, found)
     problems = found.problems if found else []
     return {
         "key": document.key,
@@ -49,7 +49,7 @@ def view_of(document: Document, scope: Sequence[str], found: wl.Inspection | Non
             for name, entry in diagram.layout.items()
             if "note" in entry and name not in diagram
         ],
-        "parameters": list(_parameters(diagram)),
+        "parameters": list(_parameters(diagram, blocks.overrides)),
         "settings": {name: as_text(value, document.base) for name, value in document.diagram.settings.items()},
     }
 
@@ -61,8 +61,7 @@ def _existing_part(diagram: wl.Diagram, scope: Sequence[str]) -> list[str]:
     return [scope[0], *_existing_part(inner, scope[1:])]
 
 
-def _parameters(diagram: wl.Diagram) -> Iterator[Json]:
-    overrides = diagram.settings.get("parameters") or {}
+def _parameters(diagram: wl.Diagram, overrides: Mapping[str, object]) -> Iterator[Json]:
     for name, own in diagram.parameters.items():
         value = overrides.get(name, own)
         is_number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < float("inf")
@@ -71,12 +70,13 @@ def _parameters(diagram: wl.Diagram) -> Iterator[Json]:
 
 
 class _Blocks:
-    """Describes the blocks of one diagram, whose paths start with `prefix`."""
+    """Describes the blocks of the diagram at a scope. A field that has an override shows that."""
 
-    def __init__(self, document: Document, diagram: wl.Diagram, prefix: str, found: wl.Inspection | None) -> None:
+    def __init__(self, document: Document, scope: Sequence[str], found: wl.Inspection | None) -> None:
         self.document = document
-        self.diagram = diagram
-        self.prefix = prefix
+        self.diagram = nesting.diagram_at(document.diagram, scope)
+        self.prefix = "".join(f"{name}." for name in scope)
+        self.overrides = nesting.overrides_at(document.diagram, scope)
         self.checked = found.blocks if found else {}
         self.type_names = {cls: name for name, cls in wl.plugins.block_types().items()}
 
@@ -89,7 +89,7 @@ class _Blocks:
         contents = contents_of(block)
         base = self.document.base
         shown = [field for field in cls.spec.fields if field not in HIDDEN_FIELDS]
-        texts = {field: as_text(vars(block)[field], base) for field in shown}
+        texts = {field: as_text(self.overrides.get(f"{name}.{field}", vars(block)[field]), base) for field in shown}
         trains = vars(block).get(cls.spec.trains or "") or []
         layout = self.diagram.layout.get(name, {})
         return {
