@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import wireloom as wl
+from wireloom_blocks import UnitDelay
 
 
 def refusal(block, *inputs):
@@ -165,3 +166,25 @@ def test_hidden_state_is_refused_whatever_package_a_block_is_from(module):
     d.add("count", wl.block(count)(), inputs=["t"])
     with pytest.raises(wl.DiagramError, match="changes from call to call"):
         d.run(t_end=1)
+
+
+@pytest.mark.parametrize("fed_back", ["[x]", "[x, x]"])
+def test_feedback_that_adds_an_axis_is_named(fed_back):
+    d = wl.Diagram()
+    d.add("x", UnitDelay(period=1), [fed_back])
+    with pytest.raises(wl.DiagramError, match=r"Block 'x'.*one more axis each time"):
+        d.run(t_end=2)
+
+
+def test_a_view_of_an_array_says_that_it_is_not_traced():
+    class Doubler(wl.Block):
+        u = wl.Input()
+
+        @wl.output
+        def y(self, u):
+            return 2 * u.view()
+
+    d = wl.Diagram()
+    d.add("doubled", Doubler(), ["[t, 1]"])
+    with pytest.warns(wl.FallbackWarning, match=r"\.view of an array is not traced"):
+        assert d.run(t_end=2).final["doubled"].tolist() == [4, 2]

@@ -193,7 +193,9 @@ def _needs_no_copy(function: Any, array: Traced, dtype: Any = None, **options: A
 def _is_row_major(array: Any) -> bool:
     if isinstance(array, np.ndarray):
         return array.flags.c_contiguous
-    return array.ndim < 2 or (array.memory.row_major and (array.view is None or array.view.flags.c_contiguous))
+    return array.ndim < 2 or (
+        array.memory.row_major and (array.selection is None or array.selection.flags.c_contiguous)
+    )
 
 
 def _through_positions(function: Any, array: Traced, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -277,7 +279,7 @@ def _writable(array: Any) -> MutableElements:
     """Return the memory of an array that the function may write to, or refuse."""
     if not isinstance(array, Traced):
         refuse("It writes a traced value to an array that the method did not make. Write to np.array(that array).")
-    if array.memory is None or (array.view is not None and not array.view.flags.writeable):
+    if array.memory is None or (array.selection is not None and not array.selection.flags.writeable):
         refuse("It writes to a scalar or to a read-only view. Write to np.array(that value).")
     return array.memory
 
@@ -298,7 +300,7 @@ def _copy_to(dst: Any, src: Any, *, where: Any = True) -> None:
     source = node_of(src)
     if not np.can_cast(source.dtype, dst.dtype, "same_kind"):
         raise TypeError(f"{source.dtype} does not fit into {dst.dtype}")
-    memory.write(dst.view, source if where is True else np.where(node_of(where), source, dst.node))
+    memory.write(dst.selection, source if where is True else np.where(node_of(where), source, dst.node))
 
 
 def _unknown_mask(key: Any) -> Node | None:
@@ -339,7 +341,7 @@ def _set_masked(array: Traced, mask: Node, axis: int, value: Any) -> None:
     elif (value := node_of(value)).ndim > trailing and value.size > 1:
         refuse(UNKNOWN_SIZE)
     value = fitted(value, array.shape, array.dtype.kind)
-    _writable(array).write(array.view, np.where(reshape(mask, mask.shape + (1,) * trailing), value, array.node))
+    _writable(array).write(array.selection, np.where(reshape(mask, mask.shape + (1,) * trailing), value, array.node))
 
 
 def _fill_diagonal(a: Any, val: Any) -> None:

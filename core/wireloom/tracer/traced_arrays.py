@@ -42,32 +42,32 @@ def _formats_with_percent() -> bool:
 class Traced(Operators):
     """What an author's code holds in place of a number or an array.
 
-    A scalar is one immutable node. An array has a `memory`, which it shares with its views. `view` has the positions of
-    its elements in that memory, or is None if the array is the whole memory.
+    A scalar is one immutable node. An array has a `memory`, which it shares with its views. `selection` has the
+    positions of its elements in that memory, or is None if the array is the whole memory.
     """
 
-    __slots__ = ("_scalar", "memory", "view")
+    __slots__ = ("_scalar", "memory", "selection")
 
-    def __init__(self, source: Node | MutableElements, view: np.ndarray | None = None) -> None:
+    def __init__(self, source: Node | MutableElements, selection: np.ndarray | None = None) -> None:
         self._scalar: Any = source if isinstance(source, Node) else None
         self.memory = source if isinstance(source, MutableElements) else None
-        self.view = view
+        self.selection = selection
 
     @property
     def node(self) -> Node:
         """The value now."""
         if self.memory is None:
             return self._scalar
-        return self.memory.whole() if self.view is None else self.memory.part(self.view)
+        return self.memory.whole() if self.selection is None else self.memory.part(self.selection)
 
     @property
     def positions(self) -> np.ndarray:
         """The position of each element in the array's memory."""
-        return self.memory.positions if self.view is None else self.view  # type: ignore[union-attr]
+        return self.memory.positions if self.selection is None else self.selection  # type: ignore[union-attr]
 
     @property
     def shape(self) -> Shape:  # type: ignore[override]
-        return self.view.shape if self.view is not None else self.memory.shape if self.memory else ()
+        return self.selection.shape if self.selection is not None else self.memory.shape if self.memory else ()
 
     @property
     def ndim(self) -> int:

@@ -10,11 +10,13 @@ from wireloom.compiler.components import depths, strong_components
 from wireloom.compiler.schedule.tasks import BlockState, Task
 from wireloom.errors import DiagramError
 from wireloom.ir.node import Node, Shape, symbol
-from wireloom.ir.trees import Tree, described, mapped, outline
+from wireloom.ir.trees import Tree, described, leaves, mapped, outline
 from wireloom.model.sizes import check_size
 
 MOST_GROWTH = 64
 """How often one state may change its shape."""
+MOST_NEW_AXES = 5
+"""How often one state may gain axes. More means that its feedback adds one each time, which NumPy would soon refuse."""
 _MANY_INPUTS = 8
 """A task with more inputs than this is traced after the others of its rank, and not once for each input that grows."""
 _ROLE_NAMES = {"initial": "first value", "track": "update"}
@@ -41,6 +43,7 @@ class Shapes:
         self._deferred: list[Task] | None = []
         """The tasks that would make a state grow, which the first pass only collects. None after that pass."""
         self._grown: list[BlockState] = []
+        self._new_axes = Counter[BlockState]()
 
     def fit(self, state: BlockState, task: Task, given: Tree) -> None:
         """Note the value that a task gives a state, and widen the state if the value does not fit in it."""
@@ -64,6 +67,7 @@ class Shapes:
                 if self._deferred is not None:
                     self._deferred.append(task)
                     return
+                self._new_axes[state] += _most_axes(grown) > _most_axes(state.value)
                 self._reshape(state, grown)
                 self._grown.append(state)
         state.shapes = trees
@@ -111,11 +115,20 @@ class Shapes:
                 rounds[state := self._grown.pop()] += 1
                 if rounds[state] > MOST_GROWTH:
                     raise DiagramError(f"The state {state.path!r} grows without end. Check the shape of what feeds it.")
+                if self._new_axes[state] > MOST_NEW_AXES:
+                    raise DiagramError(
+                        f"Block {state.block.path!r}: Its state {state.name!r} grows without end, since what is fed "
+                        "back to it has one more axis each time, as [x] has. Feed back the signal in its own shape."
+                    )
                 queue(state.readers)
             for member, shape in before.items():
                 if outline(member.signal) != shape:
                     queue(reader for reader in member.readers if reader not in before)
         return True
+
+
+def _most_axes(tree: Tree) -> int:
+    return max((leaf.ndim for leaf in leaves(tree)), default=0)
 
 
 def _representative(task: Task) -> Task:
