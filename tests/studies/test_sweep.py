@@ -11,7 +11,7 @@ from wireloom.backends.cpu import kernel
 from wireloom.backends.llvm import jit
 from wireloom.compiler import pipeline
 from wireloom.run.ensemble import spans
-from wireloom_blocks import EnsembleStatistics
+from wireloom_blocks import EnsembleStatistics, Integrator
 
 NOISY = """
 w = { type = "WhiteNoise" }
@@ -211,3 +211,11 @@ def test_other_values_are_swept_without_tracing_again(monkeypatch, compiled):
     monkeypatch.setattr(pipeline, "trace", None)
     result = wl.sweep(subject, {"k": [3, 4, 5]}, parameters={"a": {"uniform": [10, 10]}, "b": 20}, **RUN)
     assert_allclose(result.final["x"], [33, 34, 35])
+
+
+def test_a_point_has_only_what_its_own_setups_returned():
+    d = wl.Diagram(parameters={"k": 1})
+    d.add("x", Integrator(), ["k"])
+    swept = wl.sweep(d, {"k": [1, 2, 3]}, t_end=1, replicas=2, threads=1, setup=lambda sim: float(sim["k"]))
+    assert swept.point(1).returned == [2, 2]
+    assert swept.point(-1).returned == [3, 3]

@@ -158,6 +158,8 @@ class Result:
                 table = table[[np.array_equal(each, value) for each in table[column]] or slice(0)].drop(columns=column)
             return table.reset_index(drop=True)
 
+        shape = tuple(map(len, self.axes.values()))
+        first_run = int(np.ravel_multi_index(index, shape, mode="wrap")) * (self.replicas or 1) if index else 0
         parameters = {name: pick(value) if name in self.varied else value for name, value in self.parameters.items()}
         return replace(
             self,
@@ -168,6 +170,7 @@ class Result:
             t_final=pick(self.t_final),
             stopped_by=pick(self.stopped_by),
             failed=pick(self.failed),
+            returned=self.returned[first_run : first_run + (self.replicas or 1)],
             parameters=parameters | swept,
             overrides={**self.overrides, **swept},
             axes={},
