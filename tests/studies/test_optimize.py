@@ -5,6 +5,7 @@ from scipy.linalg import solve_continuous_are
 from study_diagrams import diagram
 
 import wireloom as wl
+from wireloom_blocks import Integrator, Subsystem
 
 # Costs over parameters alone need no steps, and so are cheap.
 PLANE = diagram('y = { type = "Expression", formula = "a" }', "a = -1.2\nb = 1\nidle = 1").compile(t_end=0)
@@ -165,3 +166,11 @@ def test_an_interrupt_keeps_the_best_so_far(optimizer):
 def test_a_wrong_search_is_refused(given, match):
     with pytest.raises(wl.DiagramError, match=match):
         wl.optimize(PLANE, "a**2", **{"parameters": "a"} | given)
+
+
+def test_the_best_diagram_keeps_a_parameter_that_is_named_like_a_field_of_its_subsystem():
+    inner = wl.Diagram(parameters={"direction": 1.0})
+    inner.add("x", Integrator(), ["direction"])
+    d = wl.Diagram(settings={"t_end": 1})
+    d.add("s", Subsystem(diagram=inner, outputs=["x"]))
+    assert wl.optimize(d, "(s - 3)**2", "s.direction").diagram.run().final["s"] == pytest.approx(3, rel=1e-4)

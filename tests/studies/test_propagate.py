@@ -10,7 +10,7 @@ from study_diagrams import GALLERY, TIGHT, diagram
 from wiring import Starts
 
 import wireloom as wl
-from wireloom_blocks import Integrator, WhiteNoise
+from wireloom_blocks import Gain, Integrator, TimeStatistics, WhiteNoise
 
 LAG = """
 w = { type = "WhiteNoise", intensity = "q" }
@@ -339,3 +339,13 @@ def test_counts_and_telegraph_signals_have_their_own_moments():
     assert wl.fit(d, {"t": [2, 4], "total": [4, 8]}, "counts.rate").parameters["counts.rate"] == pytest.approx(2)
     with pytest.raises(wl.DiagramError, match=r"'counts'.*neither Gaussian"):
         wl.perturb(d, t_end=1)
+
+
+def test_a_probe_that_only_a_field_reads_is_kept():
+    d = wl.Diagram(parameters={"k": {"normal": [1, 0.1]}})
+    d.add("seen", TimeStatistics(), ["2*t"])
+    d.add("scaled", Gain(gain="seen.mean"), ["k"])
+    d.add("x", Integrator(), ["scaled"])
+    moments = wl.propagate(d, t_end=1, record=["x"])
+    # The mean so far is t, so x = k t**2 / 2.
+    assert (moments.mean["x"][-1], moments.std["x"][-1]) == pytest.approx((0.5, 0.05), rel=1e-4)

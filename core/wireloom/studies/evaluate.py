@@ -11,12 +11,11 @@ import numpy as np
 
 from wireloom.compiler.flatten.flat import Flat, FlatBlock
 from wireloom.compiler.flatten.flattening import flatten
-from wireloom.compiler.flatten.names import Ref, Source
+from wireloom.compiler.flatten.names import Ref
 from wireloom.compiler.methods.draws import stream_key
 from wireloom.compiler.modes.scheduling import schedule
 from wireloom.compiler.pipeline import build_diagram
 from wireloom.compiler.program_settings import ProgramSettings
-from wireloom.compiler.schedule.tasks import sources_of
 from wireloom.errors import DiagramError
 from wireloom.ir.trees import mapped
 from wireloom.model.blocks.block import Block, Port
@@ -183,14 +182,10 @@ def _feed(flat: Flat, signal: str, rows: Values) -> str:
         entry.block = Block.bound(entry.block, {old.name: name})
         return name
     new = flat.resolve(name)
-    for source in (source for entry in flat.blocks.values() for source in _sources(entry)):
+    for source in (source for entry in flat.blocks.values() for source in entry.sources):
         source.refs = {key: new if ref == old else ref for key, ref in source.refs.items()}
         source.direct = new if source.direct == old else source.direct
     return name
-
-
-def _sources(entry: FlatBlock) -> list[Source]:
-    return [source for wired in (*entry.inputs.values(), *entry.followed.values()) for source in sources_of(wired)]
 
 
 def _needed_part(flat: Flat, paths: list[str]) -> Flat:
@@ -200,7 +195,7 @@ def _needed_part(flat: Flat, paths: list[str]) -> Flat:
     while pending:
         if (path := pending.pop()) and path not in needed:
             needed.add(path)
-            pending += [ref.block for source in _sources(flat.blocks[path]) for ref in source.refs.values()]
+            pending += [ref.block for source in flat.blocks[path].sources for ref in source.refs.values()]
             gates = flat.blocks[path].gates
             pending += [*flat.blocks[path].trains, *gates.enables, gates.trigger]
     blocks = {path: entry for path, entry in flat.blocks.items() if path in needed}

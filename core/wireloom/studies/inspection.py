@@ -1,7 +1,7 @@
 """`wl.inspect`: a diagram's ports, shapes, clocks and problems, as data."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ from wireloom import plugins
 from wireloom.compiler.diagram_tracing import trace
 from wireloom.compiler.flatten.flat import Flat
 from wireloom.compiler.flatten.flattening import Survey, survey
-from wireloom.compiler.flatten.names import Ref, Source
+from wireloom.compiler.flatten.names import Ref
 from wireloom.compiler.program_settings import ProgramSettings
 from wireloom.compiler.schedule.signals import Signals
 from wireloom.errors import DiagramError, WireloomError
@@ -136,7 +136,8 @@ def _without(flat: Flat, faulty: set[str]) -> Flat:
     readers = defaultdict(list)
     for path, entry in flat.blocks.items():
         gates = filter(None, (*entry.gates.enables, entry.gates.trigger))
-        for needed in (*_blocks_read(*entry.inputs.values(), *entry.followed.values()), *entry.trains, *gates):
+        read = (ref.block for source in entry.sources for ref in source.refs.values() if ref.block)
+        for needed in (*read, *entry.trains, *gates):
             readers[needed].append(path)
     left_out = set()
     waiting = list(faulty | (readers.keys() - flat.blocks.keys()))
@@ -147,12 +148,6 @@ def _without(flat: Flat, faulty: set[str]) -> Flat:
     blocks = {path: entry for path, entry in flat.blocks.items() if path not in left_out}
     checks = tuple(check for check in flat.first_value_checks if check.path in blocks)
     return replace(flat, blocks=blocks, first_value_checks=checks)
-
-
-def _blocks_read(*entries: Source | tuple[Source, ...] | None) -> Iterator[str]:
-    for entry in entries:
-        for source in entry if isinstance(entry, tuple) else [entry] if entry else []:
-            yield from (ref.block for ref in source.refs.values() if ref.block)
 
 
 def _shape(tree: Tree) -> ShapeTree:

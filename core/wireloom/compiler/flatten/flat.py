@@ -47,6 +47,12 @@ class FlatBlock:
     """The files that its fields named before it was specialized."""
 
     @property
+    def sources(self) -> list[Source]:
+        """The formulas by which the block reads signals: those at its inputs, and in the fields that follow signals."""
+        wired = (entry if isinstance(entry, tuple) else (entry,) for entry in self.inputs.values() if entry is not None)
+        return [*(source for sources in wired for source in sources), *self.followed.values()]
+
+    @property
     def has_processes(self) -> bool:
         """Whether the block needs SimPy."""
         return bool(type(self.block).spec.processes)

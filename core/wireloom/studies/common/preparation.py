@@ -12,7 +12,6 @@ from wireloom.compiler.flatten.flattening import flatten
 from wireloom.compiler.flatten.names import Source
 from wireloom.compiler.pipeline import Build, Pass, build_diagram
 from wireloom.compiler.program_settings import ProgramSettings
-from wireloom.compiler.schedule.tasks import sources_of
 from wireloom.compiler.switches.roundings import RoundingName
 from wireloom.compiler.variants import form_of
 from wireloom.errors import DiagramError, quoted
@@ -101,8 +100,7 @@ class Study:
     def without_idle_observers(self, wanted: Iterable[str] = ()) -> Self:
         """Leave out each block that only observes, unless it is recorded, `wanted` or read by another block."""
         blocks = self.flat.blocks
-        sources = [source for entry in blocks.values() for port in entry.inputs.values() for source in sources_of(port)]
-        read = {ref.block for source in sources for ref in source.refs.values()}
+        read = {ref.block for entry in blocks.values() for source in entry.sources for ref in source.refs.values()}
         for name in *wanted, *(self.settings.record or ()):
             read |= {name, name.rpartition(".")[0]}
         classes = {path: type(entry.block) for path, entry in blocks.items()}

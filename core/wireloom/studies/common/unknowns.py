@@ -161,13 +161,23 @@ def with_values(diagram: Diagram, values: Mapping[str, Any]) -> Diagram:
         overrides.pop(name, None)
         if not owner:
             copy.parameters[name] = value
-        elif owner in copy and field in type(copy[owner]).spec.fields:
+        elif owner in copy and _means_own_field(copy[owner], field):
             copy.replace(owner, Block.replace(copy[owner], **{field: value}))
         else:
             overrides[name] = value
     if overrides:
         copy.settings["parameters"] = overrides
     return copy
+
+
+def _means_own_field(block: Block, name: str) -> bool:
+    """Tell whether an override of this name does the same as writing the value into the block's field."""
+    cls = type(block)
+    may_be_parameter = isinstance(block, Composite) and name in type(block).hidden_by_parameters
+    replaces_first_value = any(
+        state.starts_from == name and vars(block)[own] is not None for own, state in cls.spec.states.items()
+    )
+    return name in cls.spec.fields and not may_be_parameter and not replaces_first_value
 
 
 def with_states(diagram: Diagram, flat: Flat, values: Mapping[str, Any]) -> Diagram:
