@@ -30,6 +30,12 @@ def not_negative(**fields: wl.Param | None) -> None:
             raise ValueError(f"Its {name!r} must be 0 or above, but is {value}.")
 
 
+def one_number(**fields: wl.Param | None) -> None:
+    for name, value in fields.items():
+        if value is not None and np.ndim(value):
+            raise ValueError(f"Its {name!r} must be one number, but has the shape {np.shape(value)}.")
+
+
 def in_order(**pair: wl.Param | None) -> None:
     """Check that the first of two fields is not above the second."""
     (first, low), (second, high) = pair.items()

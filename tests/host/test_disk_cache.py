@@ -96,3 +96,11 @@ def test_a_second_process_runs_without_compiling(folder):
     first, second = (subprocess.check_output([sys.executable, "-c", DECAY, how]) for how in ("new", "cached"))
     assert first == second
     assert float(first) == pytest.approx(math.exp(-1), rel=1e-9)
+
+
+def test_an_entry_too_large_for_its_shelf_leaves_the_others(folder, monkeypatch):
+    monkeypatch.setattr(disk_cache, "SHELVES", 1)
+    monkeypatch.setattr(disk_cache, "MOST_BYTES", 35_000)
+    cached("small", lambda: b"kept")
+    assert len(cached("large", lambda: bytes(40_000))) == 40_000
+    assert cached("small", bytes) == b"kept"

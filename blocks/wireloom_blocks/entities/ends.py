@@ -120,8 +120,7 @@ class _Arrivals(laws.WithAttributes, Arrivals):
 
     def check(self) -> None:
         field_checks.not_negative(limit=self.limit)
-        if np.ndim(self.limit):
-            raise ValueError("Its 'limit' must be one number.")
+        field_checks.one_number(limit=self.limit)
         laws.numbers("priority", self.priority_law, self.priority)
         self.check_attributes()
         if self.interval is not None:
@@ -193,8 +192,7 @@ class Sink(wl.EntityBlock):
         return "after"
 
     def check(self) -> None:
-        if self.after is not None:
-            field_checks.single_numbers(self, "after")
+        field_checks.one_number(after=self.after)
 
     def logs(self) -> bool:
         return self.log

@@ -30,10 +30,6 @@ class Staffed(wl.EntityBlock):
     def warmup_field(self) -> str | None:
         return "after"
 
-    def check_after(self) -> None:
-        if vars(self)["after"] is not None:
-            field_checks.single_numbers(self, "after")
-
     def counted(self, t: Signal) -> Signal:
         """Return the time as the statistics see it: standing still until `after`."""
         after = vars(self)["after"]
@@ -112,7 +108,7 @@ class _Pool(Pool):
 
     def check(self) -> None:
         check_count("size", self.size, self.size_follows)
-        self.check_after()
+        field_checks.one_number(after=self.after)
 
     @wl.output
     def _most(self, _staffed: Signal) -> Signal:

@@ -150,7 +150,7 @@ class _Station(Station):
         numbers = {name: laws.numbers(name, values[f"{name}_law"], values[name], is_duration=True) for name in given}
         check_count("servers", self.servers, self.servers_follow)
         check_count("capacity", self.capacity, self.capacity_follow)
-        self.check_after()
+        field_checks.one_number(after=self.after)
         if "uptime" in numbers and not any(numbers["uptime"]):
             raise ValueError("Its 'uptime' is 0, so its servers would never work. Make it longer.")
         if "uptime" in numbers and self.servers > MOST_FAILING_SERVERS:

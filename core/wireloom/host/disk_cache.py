@@ -39,6 +39,8 @@ def cached(key: str, make: Callable[[], bytes]) -> bytes:
                 os.utime(entry)
             return content
     content = make()
+    if _DIGEST_BYTES + len(content) > MOST_BYTES // SHELVES:  # It would only push all others off its shelf.
+        return content
     with suppress(OSError):
         entry.parent.mkdir(mode=0o700, exist_ok=True)
         # A reader that meets a half-written entry finds the checksum wrong, so no lock is needed.

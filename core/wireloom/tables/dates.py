@@ -78,7 +78,7 @@ def _time_of_day(parts: "pd.DataFrame") -> np.ndarray:
         np.array([float(cell.replace(",", ".")) if isinstance(cell, str) else 0.0 for cell in parts[name]])
         for name in ("hours", "minutes", "seconds")
     )
-    hours = np.where(parts["half"].isna(), hours, hours % 12 + 12 * parts["half"].isin(["PM", "pm"]))
+    hours = np.where(parts["half"].isna(), hours, hours % 12 + 12 * parts["half"].isin(["PM", "Pm", "pM", "pm"]))
     nanoseconds = (3600 * hours + 60 * minutes).astype(np.int64) * 10**9 + np.rint(seconds * 1e9).astype(np.int64)
     return np.asarray(nanoseconds.astype("timedelta64[ns]"))
 
