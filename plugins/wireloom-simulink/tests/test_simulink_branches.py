@@ -94,6 +94,13 @@ def test_a_function_returns_early_and_keeps_its_persistent_variables(tmp_path):
     assert result["y_out_kept"] == pytest.approx(100 * U[0] + np.cumsum(U) - U + np.r_[0, 0, U[:-2]])
 
 
+@pytest.mark.parametrize("test", ["k >= 1 && k <= 2 && v(k) > 0", "~(k < 1 || k > 2 || v(k) < 0)"])
+def test_a_short_circuit_guards_an_index_that_follows_a_signal(tmp_path, test):
+    code = f"function y = f(u)\nv = [-1 1]; k = floor(u) + 1; y = 0;\nif {test}, y = 1; end"
+    result = run(tmp_path, {"out": function(code, {"u": "held"}, ["y"])})
+    assert result["y_out"].tolist() == (np.floor(U) == 1).tolist()
+
+
 @pytest.mark.parametrize(
     ("body", "source", "expected"),
     [
