@@ -17,7 +17,7 @@ from wireloom_simulink.matlab.terms import numbers_of
 from wireloom_simulink.matlab.workspace import Workspace
 from wireloom_simulink.names import Names
 from wireloom_simulink.scope import Conversion, Scope
-from wireloom_simulink.settings import Solver
+from wireloom_simulink.settings import SolverSettings
 
 MOST_PASSES = 50
 """A pass takes news once around a loop. More are needed only if a signal's size grows without end."""
@@ -65,7 +65,7 @@ def _prepared(model: Model, workspace_files: list[Path], fixed: frozenset[str], 
             raise Refusal("it must be one number")
         return float((interpreter.numbers(array) if is_fixed else numbers_of(array)).item())
 
-    return Conversion(model, workspace, Solver(model.parameters, number), step, output_names, log_names, unread)
+    return Conversion(model, workspace, SolverSettings(model.parameters, number), step, output_names, log_names, unread)
 
 
 def _logs(block: Block) -> list[tuple[int | str, str]]:

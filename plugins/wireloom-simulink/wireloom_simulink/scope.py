@@ -15,7 +15,7 @@ from wireloom_simulink.matlab.interpreter import Variables
 from wireloom_simulink.matlab.terms import check_size, shape_of
 from wireloom_simulink.matlab.workspace import Workspace
 from wireloom_simulink.names import Names
-from wireloom_simulink.settings import Solver, Timing
+from wireloom_simulink.settings import SolverSettings, Timing
 from wireloom_simulink.signals import Clock, Rate, Signal
 
 _HELPER_SPACING = 50
@@ -28,7 +28,7 @@ class Conversion:
 
     model: Model
     workspace: Workspace
-    solver: Solver
+    solver: SolverSettings
     given_step: float | None
     output_names: dict[Block, str]
     log_names: dict[tuple[Block, Port], str]

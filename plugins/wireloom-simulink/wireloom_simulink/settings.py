@@ -40,7 +40,7 @@ class Timing:
     has_zero_crossings: bool = False
 
 
-class Solver:
+class SolverSettings:
     """A model's solver settings. `number` evaluates one of them, and is told whether its variables must be fixed."""
 
     def __init__(self, parameters: Mapping[str, str], number: Callable[[str, bool], float]) -> None:

@@ -43,6 +43,8 @@ Rate = Clock | Literal["constant", "continuous", "triggered"]
 
 @dataclass(frozen=True)
 class Signal:
+    """An output of a block that has been translated."""
+
     name: str = "0"
     """A dotted name in the diagram of the system `home`. An unwired input is "0", and has no home."""
     home: tuple[str, ...] | None = None

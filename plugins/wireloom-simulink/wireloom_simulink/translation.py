@@ -264,7 +264,12 @@ class Translation:
             )
         return Clock.every(self.conversion.step or 1.0)
 
-    def has_continuous_state(self) -> None:
+    def at_fixed_steps(self, rate: Rate) -> Rate:
+        """Return the times at which Simulink looks at a signal. A fixed-step solver locates nothing inside a step."""
+        return self.major_step() if rate == "continuous" and self.conversion.solver.is_fixed_step else rate
+
+    def note_continuous_state(self) -> None:
+        """Note that the block integrates, which it cannot do in a subsystem with a trigger or a sample time."""
         if self.scope.rate is not None:
             raise Refusal("it has a continuous state, but its subsystem is triggered or has a sample time")
         self.conversion.timing.has_continuous_state = True
@@ -358,6 +363,16 @@ class Translation:
         """Refuse an input of another width. `size` is the size of this block's output."""
         if signal.width != width:
             raise SizeMismatch(f"its input is {described(signal.size)}, but must have {width} element(s)", size)
+
+
+def expanded(signal: Signal, size: tuple[int, ...]) -> str:
+    """Return a formula for a signal in a size to which it may have to expand."""
+    return signal.name if signal.width == math.prod(size) else f"{signal}*{Quantity(np.ones(size))}"
+
+
+def clipped(formula: str, limits: Sequence[Quantity]) -> str:
+    """Return a formula that is kept between a lower and an upper limit, if there are any."""
+    return f"clip({formula}, {limits[0]}, {limits[1]})" if limits else formula
 
 
 def _quoted(text: str) -> str:

@@ -3,14 +3,13 @@
 import numpy as np
 
 from wireloom_blocks import Relay
-from wireloom_simulink.blocks.logic import expanded
 from wireloom_simulink.blocks.subsystems import enable_ports
 from wireloom_simulink.errors import Refusal
 from wireloom_simulink.matlab.interpreter import Interpreter, Value, as_array
 from wireloom_simulink.matlab.terms import named, written
 from wireloom_simulink.scope import port_number
 from wireloom_simulink.signals import SCALAR, Signal, common_rate, common_size
-from wireloom_simulink.translation import Quantity, Translation, split_outside_brackets, translates
+from wireloom_simulink.translation import Quantity, Translation, expanded, split_outside_brackets, translates
 
 
 def _first_that_holds(b: Translation, tests: list[str], has_else: bool) -> list[Signal]:

@@ -7,14 +7,13 @@ import numpy as np
 
 from wireloom_blocks import Delay, Derivative, Integrator, Mux, StateSpace, TransferFunction
 from wireloom_simulink.blocks.edges import edge_clock, edge_guard
-from wireloom_simulink.blocks.logic import expanded
 from wireloom_simulink.errors import Refusal, SizeMismatch, described
 from wireloom_simulink.files.model import Port
 from wireloom_simulink.matlab import functions
 from wireloom_simulink.matlab.interpreter import as_array
 from wireloom_simulink.matlab.terms import NEGATE, scalar, tidy
 from wireloom_simulink.signals import SCALAR, Rate, Signal, common_size
-from wireloom_simulink.translation import Quantity, Translation, translates
+from wireloom_simulink.translation import Quantity, Translation, clipped, expanded, translates
 
 RESETS = ("none", "rising", "falling", "either", "level", "level hold")
 _FILTER_LAGS_PER_RUN = 1e5
@@ -44,7 +43,7 @@ def reset_guard(b: Translation, u: Signal, kind: str) -> str:
     WrappedStateLowerValue="-pi",
 )
 def integrator(b: Translation) -> dict[Port, Signal]:
-    b.has_continuous_state()
+    b.note_continuous_state()
     reset = b.option("ExternalReset", *RESETS)
     is_external = b.option("InitialConditionSource", "internal", "external") == "external"
     inputs = b.inputs(1 + (reset != "none") + is_external)
@@ -66,7 +65,7 @@ def integrator(b: Translation) -> dict[Port, Signal]:
     if b.is_on("WrapState"):
         low = b.value("WrappedStateLowerValue")
         shown = f"({low} + ({state} - {low}) % ({b.value('WrappedStateUpperValue')} - {low}))"
-    held = f"clip({start}, {limits['low']}, {limits['high']})" if limits else f"{start}"
+    held = clipped(f"{start}", list(limits.values()))
     if reset.startswith("level"):
         slope = f"where({inputs[1]} != 0, 0, {slope})"
         shown = f"where({inputs[1]} != 0, {held}, {shown})"
@@ -87,7 +86,7 @@ def integrator(b: Translation) -> dict[Port, Signal]:
 
 @translates("SecondOrderIntegrator", ICX="0", ICDXDT="0")
 def second_order_integrator(b: Translation) -> list[Signal]:
-    b.has_continuous_state()
+    b.note_continuous_state()
     for name, supported in {"ICSourceX": "internal", "ICSourceDXDT": "internal", "ExternalReset": "none"}.items():
         b.option(name, supported)
     for name in "LimitX", "LimitDXDT", "WrapX":
@@ -141,13 +140,13 @@ def rational(
 
 @translates("TransferFcn", Numerator="[1]", Denominator="[1 2 1]")
 def transfer_function(b: Translation) -> Signal:
-    b.has_continuous_state()
+    b.note_continuous_state()
     return rational(b, b.value("Numerator").array, b.value("Denominator").array, "s", "continuous")
 
 
 @translates("ZeroPole", Zeros="[1]", Poles="[0 1]", Gain="[1]")
 def zero_pole(b: Translation) -> Signal:
-    b.has_continuous_state()
+    b.note_continuous_state()
     return from_roots(b, "s", "continuous")
 
 
@@ -189,7 +188,7 @@ def linear_system(b: Translation, domain: Literal["s", "z"], rate: Rate) -> Sign
 
 @translates("StateSpace", A="1", B="1", C="1", D="1", InitialCondition="0")
 def state_space(b: Translation) -> Signal:
-    b.has_continuous_state()
+    b.note_continuous_state()
     return linear_system(b, "s", "continuous")
 
 
@@ -201,7 +200,7 @@ def derivative(b: Translation) -> Signal:
 
 def slope_of(b: Translation, u: Signal) -> tuple[str] | tuple[Derivative, Signal]:
     """Return a formula, or a block and its input. Simulink's is the difference over the last step, and 0 at first."""
-    b.has_continuous_state()
+    b.note_continuous_state()
     if b.conversion.solver.is_fixed_step:
         step = b.major_step()
         earlier = b.helper("earlier", Delay(delay=step.period, initial=u.name), u)
@@ -211,7 +210,7 @@ def slope_of(b: Translation, u: Signal) -> tuple[str] | tuple[Derivative, Signal
 
 @translates("TransportDelay", DelayTime="1", InitialOutput="0")
 def transport_delay(b: Translation) -> Signal:
-    b.has_continuous_state()
+    b.note_continuous_state()
     u = b.input()
     start = b.value("InitialOutput", "InitialInput")
     size = common_size([u.size, start.size])
@@ -221,7 +220,7 @@ def transport_delay(b: Translation) -> Signal:
 
 @translates("VariableTransportDelay", VariableDelayType="Variable transport delay", InitialOutput="0")
 def variable_time_delay(b: Translation) -> Signal:
-    b.has_continuous_state()
+    b.note_continuous_state()
     b.option("VariableDelayType", "Variable time delay")
     u, delay = b.inputs(2)
     if delay.size != SCALAR:

@@ -1,17 +1,17 @@
 """Sampled blocks."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
 from wireloom_blocks import Backlash, DelayLine, RateLimiter, SampleHold, UnitDelay
 from wireloom_simulink.blocks.continuous import brief_lag, from_roots, linear_system, rational
 from wireloom_simulink.blocks.edges import sampled_reset
-from wireloom_simulink.blocks.logic import expanded
 from wireloom_simulink.errors import Refusal
 from wireloom_simulink.matlab import functions
 from wireloom_simulink.signals import Clock, Rate, Signal, common_size
-from wireloom_simulink.translation import Quantity, Translation, translates
+from wireloom_simulink.translation import Quantity, Translation, clipped, expanded, translates
 
 SHARE_OF_PRESENT_INPUT = {"Forward Euler": 0.0, "Backward Euler": 1.0, "Trapezoidal": 0.5}
 """How much of the present sample each method of integration has added by the time of the output."""
@@ -133,8 +133,7 @@ def discrete_integrator(b: Translation) -> Signal:
     limits = [b.value("LowerSaturationLimit"), b.value("UpperSaturationLimit")] if b.is_on("LimitOutput") else []
     size = common_size(each.size for each in (inputs[0], gain, start, *limits))
 
-    def limited(formula: str) -> str:
-        return f"clip({formula}, {limits[0]}, {limits[1]})" if limits else formula
+    limited = partial(clipped, limits=limits)
 
     step = f"{gain}*{inputs[0]}" if mode == "Accumulation" else f"{gain}*{clock_of(b, rate)}*{inputs[0]}"
     share = SHARE_OF_PRESENT_INPUT[method]
@@ -155,7 +154,7 @@ def discrete_integrator(b: Translation) -> Signal:
 
 def _starts_from_output(b: Translation) -> bool:
     """Say whether an integrator's initial condition is its first output, and not its first state."""
-    is_simplified = b.conversion.model.parameters.get("UnderspecifiedInitializationDetection") == "Simplified"
+    is_simplified = b.conversion.model.has_simplified_start
     is_before_r2014 = b.text("InitialConditionMode") or ":" not in b.text("IntegratorMethod")
     if is_before_r2014 and not b.text("InitialConditionSetting"):
         return is_simplified or b.text("InitialConditionMode") == "State and output"

@@ -18,7 +18,7 @@ def edge_clock(b: Translation, u: Signal) -> Clock | None:
     """Return the clock at whose samples Simulink looks for a signal's edges, or None if it locates them."""
     if u.size != SCALAR:
         raise Refusal("a trigger or a reset that is not a scalar is not supported")
-    rate = b.major_step() if u.rate == "continuous" and b.conversion.solver.is_fixed_step else u.rate
+    rate = b.at_fixed_steps(u.rate)
     return rate if isinstance(rate, Clock) else None
 
 

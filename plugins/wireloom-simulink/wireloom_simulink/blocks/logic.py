@@ -1,14 +1,12 @@
 """Comparisons, logic, switches and the relay."""
 
-import math
-
 import numpy as np
 
 from wireloom_blocks import Relay, Stop, UnitDelay
 from wireloom_simulink.errors import Refusal
 from wireloom_simulink.matlab.interpreter import as_array
 from wireloom_simulink.signals import INTEGER_RANGES, SCALAR, Clock, Signal, common_size
-from wireloom_simulink.translation import Quantity, Translation, translates
+from wireloom_simulink.translation import Quantity, Translation, expanded, translates
 
 _COMPARISONS = {"==": "==", "~=": "!=", "<": "<", "<=": "<=", ">=": ">=", ">": ">"}
 _TESTS = {"isInf": "abs({0}) == inf", "isNaN": "{0} != {0}", "isFinite": "abs({0}) < inf"}
@@ -78,11 +76,6 @@ def manual_switch(b: Translation) -> Signal:
     return b.output(expanded(chosen, size), size=size, kind=chosen.type)
 
 
-def expanded(signal: Signal, size: tuple[int, ...]) -> str:
-    """Return a formula for a signal in a size to which it may have to expand."""
-    return signal.name if signal.width == math.prod(size) else f"{signal}*{Quantity(np.ones(size))}"
-
-
 @translates("MultiPortSwitch")
 def multiport_switch(b: Translation) -> Signal:
     orders = "One-based contiguous", "Zero-based contiguous", "Specify indices"
@@ -115,9 +108,7 @@ def relay(b: Translation) -> Signal:
     u = b.input()
     values = [b.value(f"{state}{role}Value") for role in ("Switch", "Output") for state in ("On", "Off")]
     on_at, off_at, on, off = values
-    rate = b.stated_rate() or b.inherited_rate()
-    if rate == "continuous" and b.conversion.solver.is_fixed_step:
-        rate = b.major_step()
+    rate = b.at_fixed_steps(b.stated_rate() or b.inherited_rate())
     if isinstance(rate, Clock) or rate == b.scope.rate:
         size = common_size([u.size, *(value.size for value in values)])
         is_on = b.new_name("is_on")
@@ -139,6 +130,6 @@ def _just_inside(on_at: Quantity, off_at: Quantity) -> tuple[str, str]:
 @translates("Stop")
 def stop(b: Translation) -> None:
     u = b.input()
-    rate = b.major_step() if u.rate == "continuous" and b.conversion.solver.is_fixed_step else None
+    rate = b.at_fixed_steps(u.rate)
     condition = f"{u} != 0" if u.size == SCALAR else f"max(abs({u})) > 0"
-    b.add(b.name, Stop(), b.helper("sampled", condition, rate=rate) if rate else condition)
+    b.add(b.name, Stop(), b.helper("sampled", condition, rate=rate) if rate != u.rate else condition)

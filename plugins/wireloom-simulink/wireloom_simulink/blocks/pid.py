@@ -8,7 +8,7 @@ from wireloom_simulink.blocks.discrete import SHARE_OF_PRESENT_INPUT, clock_of
 from wireloom_simulink.blocks.edges import edge_clock, sampled_reset
 from wireloom_simulink.errors import Refusal, Size
 from wireloom_simulink.signals import Clock, Signal, common_size
-from wireloom_simulink.translation import Quantity, Translation, translates
+from wireloom_simulink.translation import Quantity, Translation, clipped, translates
 
 _ONLY_SUPPORTED = {
     "ControllerParametersSource": "internal",
@@ -45,12 +45,8 @@ class _States:
             block = Integrator(initial=initial, **dict(zip(("low", "high"), map(Quantity.field, limits), strict=False)))
             self.b.add(name, block, f"where({self.held} != 0, 0, {slope})" if self.held else slope, self.guard)
         else:
-            following = _clipped(f"{self.value(name, start)} + {self.clock}*({slope})", limits)
+            following = clipped(f"{self.value(name, start)} + {self.clock}*({slope})", limits)
             self.b.add(name, UnitDelay(initial=initial), following, rate=self.clock)
-
-
-def _clipped(formula: str, limits: list[Quantity]) -> str:
-    return f"clip({formula}, {limits[0]}, {limits[1]})" if limits else formula
 
 
 def _limits(b: Translation, switch: str, name: str) -> list[Quantity]:
@@ -79,7 +75,7 @@ def pid(b: Translation) -> Signal:
         states = _States(b, size, clock_of(b, rate), is_reset)
     else:
         rate = "continuous"
-        b.has_continuous_state()
+        b.note_continuous_state()
         guard = None if reset == "none" else reset_guard(b, inputs[-1], reset)
         is_reset = f"{guard} > 0" if guard and edge_clock(b, inputs[-1]) else None
         states = _States(b, size, None, is_reset, guard, inputs[-1].name if reset == "level" else None)
@@ -93,14 +89,14 @@ def pid(b: Translation) -> Signal:
         summands.append(_integral_term(b, states, f"{gains['I']}*{errors['I']}", unlimited))
     total = f"{gains['P']}*({' + '.join(summands)})" if is_ideal else " + ".join(summands)
     if limits:
-        total = _clipped(b.add(unlimited, total, rate=rate), limits)
+        total = clipped(b.add(unlimited, total, rate=rate), limits)
     return b.output(total, size=size, rate=rate)
 
 
 @translates("PID Controller")
 def old_pid(b: Translation) -> Signal:
     """The block of Simulink Extras, which has no filter: P + I/s + D s."""
-    b.has_continuous_state()
+    b.note_continuous_state()
     (u,) = b.real_inputs(1)
     gains = p, i, d = [b.value(name) for name in "PID"]
     size = common_size([u.size, *(gain.size for gain in gains)])

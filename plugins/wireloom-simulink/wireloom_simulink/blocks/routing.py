@@ -197,10 +197,8 @@ def selector(b: Translation) -> Signal:
     lengths = split_outside_brackets(b.text("OutputSizes"))
     chosen = [np.arange(length) for length in array.shape]
     for axis, option in enumerate(options):
-        if (
-            option not in ("Select all", "Index vector (dialog)", "Starting index (dialog)")
-            or axis >= len(codes) + (option == "Select all") * 2
-        ):
+        has_indices = option in ("Index vector (dialog)", "Starting index (dialog)") and axis < len(codes)
+        if option != "Select all" and not has_indices:
             raise Refusal(f"IndexOptions = {b.text('IndexOptions')!r} is not supported")
         if option != "Select all":
             chosen[axis] = np.array(b.whole_numbers("Indices", codes[axis]), int) - first

@@ -145,8 +145,8 @@ def _conditions(b: Translation, enables: list[Block], triggers: list[Block]) -> 
     if enables:
         u = _enable(b)
         level = u.name if u.size == SCALAR else f"max({u})"
-        if u.rate == "continuous" and b.conversion.solver.is_fixed_step:
-            level = b.helper("enable", level, rate=b.major_step())
+        if (rate := b.at_fixed_steps(u.rate)) != u.rate:
+            level = b.helper("enable", level, rate=rate)
         fields["enable"] = level
         if "reset" in map(enables[0].parameters.get, ("StatesWhenEnabling", "InitializeStates")):
             fields["restart"] = True
@@ -174,8 +174,7 @@ def _enable_clock(b: Translation, inner: Scope) -> Clock | None:
     """Return the clock at whose samples a subsystem without a trigger is enabled, if it has one."""
     if inner.system.of_type("TriggerPort"):
         return None
-    rate = _enable(b).rate
-    rate = b.major_step() if rate == "continuous" and b.conversion.solver.is_fixed_step else rate
+    rate = b.at_fixed_steps(_enable(b).rate)
     return rate if isinstance(rate, Clock) else None
 
 
@@ -183,13 +182,10 @@ def _conditional_output(b: Translation, inner: Scope, port: Block, y: Signal, co
     """Give an output its initial value until the subsystem has run, and again while it is disabled if it says so."""
     outport = Translation(inner, port, port.type, {"InitialOutput": "[]"})
     sources = [line.block for line in port.sources.values()]
-    is_given = outport.text("SourceOfInitialOutputValue") != "Input signal" and outport.text("InitialOutput").strip(
-        "[ ]"
-    )
-    is_simplified = b.conversion.model.parameters.get("UnderspecifiedInitializationDetection") == "Simplified"
-    if is_given:
+    is_inherited = outport.text("SourceOfInitialOutputValue") == "Input signal"
+    if not is_inherited and outport.text("InitialOutput").strip("[ ]"):
         start = outport.value("InitialOutput")
-    elif is_simplified and sources and sources[0].type in ("Constant", "InitialCondition"):
+    elif b.conversion.model.has_simplified_start and sources and sources[0].type in ("Constant", "InitialCondition"):
         start = Translation(inner, sources[0], sources[0].type, {"Value": "1"}).value("Value")
     else:
         start = Quantity(np.zeros(SCALAR))

@@ -38,6 +38,8 @@ class Chart:
 
 @dataclass(eq=False)
 class Block:
+    """One block of a model, with the lines into it."""
+
     type: str
     name: str
     path: str
@@ -56,6 +58,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Line:
+    """Where the line into an input comes from, and its name."""
+
     block: Block
     port: Port
     label: str
@@ -63,6 +67,8 @@ class Line:
 
 @dataclass(frozen=True)
 class System:
+    """The contents of a model's top level, or of a subsystem."""
+
     blocks: list[Block]
     annotations: list[dict[str, str]]
 
@@ -79,10 +85,17 @@ class System:
 
 @dataclass(frozen=True)
 class Model:
+    """A whole file. `workspace` holds its own variables, in the format of a .mat file."""
+
     root: System
     parameters: dict[str, str]
     """The model's own parameters, and those of its active configuration."""
     workspace: bytes | None
+
+    @property
+    def has_simplified_start(self) -> bool:
+        """Whether the model uses Simulink's simplified initialization mode, and not the classic one."""
+        return self.parameters.get("UnderspecifiedInitializationDetection") == "Simplified"
 
 
 def is_commented(block: Block) -> bool:

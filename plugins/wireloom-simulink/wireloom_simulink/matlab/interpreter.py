@@ -52,6 +52,8 @@ Variables = MutableMapping[str, Value]
 
 @dataclass(frozen=True)
 class Function:
+    """A function of MATLAB code: the names of its arguments and results, and its statements."""
+
     inputs: list[str]
     outputs: list[str]
     body: list[Tree]
