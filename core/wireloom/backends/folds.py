@@ -137,8 +137,10 @@ class FoldEmitter:
         return fold(position, rows)
 
     def _rows_in_lanes(self) -> int:
-        """Return how many rows' accumulators take half of the registers, of which a processor has four times their
-        width."""
+        """Return how many rows to fold at once, so that their accumulators take half of the vector registers.
+
+        A processor has about four times as many of those as one holds numbers.
+        """
         width = self.builder.register_width
         accumulators = max(2 * width, ACCUMULATORS)
         return min(max(accumulators * width // self.lanes, 1), MOST_ROWS_IN_LANES)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wireloom.compiler.flatten.flat import Flat
+from wireloom.compiler.flatten.flat import Flat, ParameterValue
 from wireloom.compiler.flatten.flattening import flatten
 from wireloom.errors import DiagramError
 from wireloom.host.cache import Cache
@@ -15,7 +15,7 @@ from wireloom.model.diagram import Diagram
 from wireloom.model.parameters import Distribution, read_parameter
 
 
-def form_of(value: Any) -> tuple[bool, tuple[int, ...]] | None:
+def form_of(value: ParameterValue) -> tuple[bool, tuple[int, ...]] | None:
     """Return all that a program knows of a parameter: whether it differs between replicas, and its shape.
 
     A formula has no such form, since it is a part of the program.
@@ -50,7 +50,7 @@ class Variants:
 
     def of(
         self, overrides: Mapping[str, Any], changed: Mapping[str, Any] | None, warm_at: float | None
-    ) -> tuple[Variant, dict[str, Any]]:
+    ) -> tuple[Variant, dict[str, ParameterValue]]:
         """Return a variant that suits some overrides, and the values of all its parameters.
 
         `changed` has the overrides that are new since compiling. It is None if the first overrides are dropped.
@@ -88,6 +88,6 @@ class Variants:
                 return None
         return values
 
-    def _fits(self, name: str, value: Any) -> bool:
+    def _fits(self, name: str, value: np.ndarray | Distribution) -> bool:
         """A program that reads a value for each replica can also be given the same value for all."""
         return form_of(self._first.flat.parameters[name]) in (form_of(value), (True, value.shape))

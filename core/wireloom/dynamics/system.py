@@ -293,6 +293,15 @@ class System:
         """The symbol of the continuous states."""
         return next(symbol for symbol, variable in self.variables.items() if variable is self.state)
 
+    @property
+    def moving_symbols(self) -> list[Node]:
+        """The symbols whose values change during a step: the continuous states, the time, and its `functions`."""
+        return [self.x, self.time, *self.functions]
+
+    def reads_time(self, part: Part) -> bool:
+        """Tell whether a part changes with the time while the states stand still, as it does through a delay."""
+        return not {self.time, *self.functions}.isdisjoint(part.symbols)
+
     def evaluate(self, part: Part, t: Node, x: Node | None = None, given: Mapping[Node, Node] | None = None) -> Part:
         """Return a part on the present values of the variables, at a time and perhaps on other continuous states."""
         known = {self.time: t, **(given or {}), **({} if x is None else {self.x: x})}

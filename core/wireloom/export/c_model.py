@@ -18,7 +18,7 @@ from wireloom.dynamics.faults import Fault
 from wireloom.dynamics.loop.controls import Stage
 from wireloom.dynamics.timebase import ListedClock, clock_terms, whole
 from wireloom.export import c_names
-from wireloom.export.stepped_run import Signal, SteppedRun
+from wireloom.export.stepped_run import PlacedValue, SteppedRun
 from wireloom.ir.primitives.elementwise import where
 from wireloom.ir.program import Statement, Variable, body
 from wireloom.model.exact_time import simplest_fraction
@@ -75,7 +75,7 @@ def _lines(lines: list[str], depth: int = 1) -> str:
     return "\n".join("    " * depth + line for line in lines)
 
 
-def _members(signals: Mapping[str, Signal]) -> dict[str, StructMember]:
+def _members(signals: Mapping[str, PlacedValue]) -> dict[str, StructMember]:
     """C has no arrays of length 0, so a signal without elements gets no member."""
     names = c_names.member_names(name for name, signal in signals.items() if signal.value.size)
     return {name: StructMember(name, c_name, signals[name].value) for name, c_name in names.items()}
@@ -238,7 +238,7 @@ class _Printer:
         arrays = list(self.run.fixed)
         for variable, values in self.known.items():
             if variable.size > LONGEST_WRITTEN_OUT:
-                arrays.append(Signal(Location(variable, slice(None), (variable.size,)), np.ravel(values)))
+                arrays.append(PlacedValue(Location(variable, slice(None), (variable.size,)), np.ravel(values)))
             elif self.printed.uses(variable):
                 for place in np.flatnonzero(values).tolist():
                     yield f"{element(variable, place)} = {literal(np.ravel(values)[place], variable.kind)};"

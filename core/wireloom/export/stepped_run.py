@@ -34,7 +34,7 @@ _HELD = "_held_"
 _SETTINGS_OF_RECORDING = ("record", "record_at", "record_every", "envelope")
 
 
-class Signal(NamedTuple):
+class PlacedValue(NamedTuple):
     """Where an input, an output or a parameter lies, and its first value."""
 
     location: Location
@@ -59,11 +59,11 @@ class SteppedRun:
 
     job: Job
     step: Fraction
-    inputs: dict[str, Signal]
-    outputs: dict[str, Signal]
-    parameters: dict[str, Signal]
+    inputs: dict[str, PlacedValue]
+    outputs: dict[str, PlacedValue]
+    parameters: dict[str, PlacedValue]
     """Those that may change."""
-    fixed: list[Signal]
+    fixed: list[PlacedValue]
     """The parameters that set a period or a fixed field."""
     rooms: list[Room]
 
@@ -91,7 +91,7 @@ def stepped_run(
     job.check_values()
 
     build = job.build
-    given = {name: Signal(place, _value_of(job, name)) for name, place in build.assembly.inputs.items()}
+    given = {name: PlacedValue(place, _value_of(job, name)) for name, place in build.assembly.inputs.items()}
     inputs = {port: given.pop(_HELD + port) for port in ports}
     if isinstance(record, tuple):
         refs = {name: build.flat.resolve(name) for name in record}
@@ -105,7 +105,7 @@ def stepped_run(
         job=job,
         step=interval,
         inputs=inputs,
-        outputs={name: Signal(place, np.zeros(place.shape)) for name, place in places.items()},
+        outputs={name: PlacedValue(place, np.zeros(place.shape)) for name, place in places.items()},
         parameters={name: signal for name, signal in given.items() if name not in build.flat.fixed},
         fixed=[signal for name, signal in given.items() if name in build.flat.fixed],
         rooms=_rooms(job, interval, capacity),

@@ -164,8 +164,7 @@ class Variable:
     A "local" lives in the body that makes it, so conditions outside that body do not mask its writes. What is "kept"
     lasts from call to call. The caller sets what is "shared" by all lanes and each lane's "own" inputs. A "table" has
     as many rows of its shape as the caller gives it, and is used a row at a time. A "common" table is one for all
-    replicas. An "unmasked" variable is one for all lanes, and is written whenever any
-    of them is active.
+    replicas. An "unmasked" variable is one for all lanes, and is written whenever any of them is active.
     """
 
     def __init__(self, shape: Shape = (), kind: str = "f", storage: Storage = "kept", name: str = "") -> None:

@@ -8,7 +8,7 @@ from wireloom.backends.builder import Entry, Pointer, Value
 from wireloom.backends.emitter import emit_program
 from wireloom.backends.interface import InStep, Program
 from wireloom.backends.llvm.instructions import typed
-from wireloom.backends.llvm.refilling import Refilling, Turns
+from wireloom.backends.llvm.refilling import Refilling, TurnCalls
 from wireloom.backends.llvm.text import LITERALS, OUT_OF_LINE, LlvmBuilder, LlvmModule
 from wireloom.backends.memory_layout import MemoryLayout
 from wireloom.ir.program import Variable
@@ -56,7 +56,7 @@ def _kernel_function(builder: LlvmBuilder, program: Program, layout: MemoryLayou
     all_packs = Value("%packs", "i")
     if layout.home:
         assert program.own_pace and program.status
-        turns = Turns(alone=partial(call, "packs"), in_step=partial(call, "packs_in_step"))
+        turns = TurnCalls(alone=partial(call, "packs"), in_step=partial(call, "packs_in_step"))
         refilling = Refilling(
             builder, layout, program.own_pace, program.status, turns, _HeaderEntry.shared, _HeaderEntry.state
         )

@@ -13,6 +13,8 @@ from wireloom.host.disk_cache import cached
 KEPT_PROGRAMS = 128
 """The machine code of this many recent programs stays, besides that of every model still in use."""
 
+MOST_OPTIMIZED_CALLBACKS = 200
+"""Allocating registers around more calls of Python takes quadratic time, and Python then dominates the run anyway."""
 PASSES = ("always_inliner", "sroa", "sccp", "aggressive_dce", "jump_threading", "simplify_cfg")
 """The emitter has already fused, vectorised and removed repeats, and LLVM's full pipeline would only cost time."""
 
@@ -39,9 +41,8 @@ def _machine(level: int) -> llvm.TargetMachine:
 
 
 def _level(text: str) -> int:
-    """Return how hard LLVM should try. Allocating registers around many calls takes quadratic time, and Python then
-    dominates the run anyway."""
-    return 0 if text.count("call void %callback") > 200 else 2
+    """Return LLVM's level of optimisation for a module."""
+    return 0 if text.count("call void %callback") > MOST_OPTIMIZED_CALLBACKS else 2
 
 
 @contextmanager

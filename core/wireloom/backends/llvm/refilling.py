@@ -25,7 +25,7 @@ Test = Callable[[Pointer], Value]
 """Tells something of the replica whose first word is at an address."""
 
 
-class Turns(NamedTuple):
+class TurnCalls(NamedTuple):
     """Each writes a call that gives one turn to so many packs, from an address on."""
 
     alone: Callable[[Pointer, Value], None]
@@ -41,7 +41,7 @@ class Refilling:
         layout: MemoryLayout,
         pace: OwnPace,
         status: Variable,
-        turns: Turns,
+        turns: TurnCalls,
         shared: Pointer,
         state: Pointer,
     ) -> None:

@@ -307,11 +307,11 @@ class SwitchFinder:
 
 def needed(order: list[Node], roots: Iterable[Node]) -> list[Node]:
     """Return the nodes that shape the roots: not those that only feed Python under `debug`, or a softmax's shift."""
-    needed = set(roots)
+    reached = set(roots)
     for node in reversed(order):
-        if node in needed and node.op is not SHIFT:
-            needed.update(traced_args(node))
-    return [node for node in order if node in needed]
+        if node in reached and node.op is not SHIFT:
+            reached.update(traced_args(node))
+    return [node for node in order if node in reached]
 
 
 def _moving(order: list[Node], sources: Iterable[Node]) -> set[Node]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from wireloom.dynamics.events.quartics import NODES, may_hide_zeros
 from wireloom.dynamics.events.search import FEWEST_INTERVALS, FIRST_SHARE, MANY_GUARDS
-from wireloom.dynamics.solvers.stepping import Problem, StepAttempt
+from wireloom.dynamics.solvers.stepping import Problem, StepAttempt, polynomial_at
 from wireloom.dynamics.solvers.vector_math import larger, smaller
 from wireloom.dynamics.state_names import StateNames
 from wireloom.dynamics.timebase import ROUNDING
@@ -58,8 +58,7 @@ class KinkWatch:
         """The limit on the next step, or 0 for none."""
         self._is_cut = names.hint("is_cut", kind="b")
         """A step of that length ends on the far side of a kink."""
-        reads_time = not {system.time, *system.functions}.isdisjoint(self._kinks.signals.symbols)
-        self._is_scanned_finely = reads_time and shape[0] < MANY_GUARDS
+        self._is_scanned_finely = system.reads_time(self._kinks.signals) and shape[0] < MANY_GUARDS
 
     def _signals(self, t: Node, x: Node) -> Node:
         return self._problem.system.evaluate(self._kinks.signals, t, x).values[0]
@@ -138,9 +137,7 @@ class KinkWatch:
             times = stack([fma(b - a, float(node), a) for node in NODES])
             with repeat(len(NODES), 1) as number:
                 time = take(times, number)
-                x = coefficients[-1].get()
-                for coefficient in coefficients[-2::-1]:
-                    x = fma(x, (time - start) / length, coefficient.get())
+                x = polynomial_at([each.get() for each in coefficients], (time - start) / length)
                 samples.put(number, self._signals(time, x) - ends.levels)
             gaps = [samples.at(number) for number in range(len(NODES))]
             is_noise = abs(gaps[0]) + abs(gaps[2]) + abs(gaps[-1]) <= noise.get()

@@ -80,14 +80,13 @@ class GuardSides:
     def __init__(
         self, system: System, guards: Guards, state: GuardState, pick: Callable[[Operand], Node] = as_node
     ) -> None:
-        symbols = set(guards.values.symbols)
         self._system = system
         self._guards = guards
         self.pick = pick
         self.directions = pick(guards.directions)
         self._is_stop = pick(np.isin(np.arange(guards.directions.size), guards.stops))
-        self.read_time = not {system.time, *system.functions}.isdisjoint(symbols)
-        self.move = self.read_time or system.x in symbols
+        self.read_time = system.reads_time(guards.values)
+        self.move = self.read_time or system.x in set(guards.values.symbols)
         """Whether the guards can change during a step."""
         self.state = state
         self.side, self.level, self.is_flat = state.side, state.level, state.is_flat

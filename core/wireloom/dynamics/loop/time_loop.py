@@ -29,7 +29,7 @@ from wireloom.ir.primitives.elementwise import where
 from wireloom.ir.program import Statement, Variable, assign, body, loop, when
 
 if TYPE_CHECKING:
-    from wireloom.dynamics.loop.delay_history import Ring
+    from wireloom.dynamics.loop.delay_ring import Ring
     from wireloom.dynamics.loop.in_step import TurnInStep
 
 TYPICAL_RING_LENGTH = 256

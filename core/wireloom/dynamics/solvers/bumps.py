@@ -32,7 +32,7 @@ class Bumps:
     def __init__(self, system: System) -> None:
         roots = [*system.derivative.values, *(system.guards.values.values if system.guards else [])]
         order = walk([*roots, *residuals_at_roots(walk(roots))])
-        moving = dependents(order, [system.x, system.time, *system.functions])
+        moving = dependents(order, system.moving_symbols)
         curved = dependents(order, [node for node in order if _factors(node, moving)])
         # A divisor without a constant term, such as a distance cubed, has a pole, which the steps feel from afar.
         lifted = dependents(order, [node for node in order if _adds_constant(node, moving, curved)])

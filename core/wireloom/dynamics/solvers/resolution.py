@@ -57,7 +57,7 @@ class Resolution:
         order = walk([*system.derivative.values, *in_loops])
         guards = system.guards.values.values if system.guards else []
         of_guards = walk(guards, set(order))
-        moving = dependents([*order, *of_guards], [system.x, system.time, *system.functions])
+        moving = dependents([*order, *of_guards], system.moving_symbols)
         # The search for crossings follows a sine by itself, but a pulse leaves it no trace.
         pulses = [node for node in of_guards if node in moving and node.op in _STEEP]
         self._also_affected = [*in_loops, *(guards if pulses else [])]

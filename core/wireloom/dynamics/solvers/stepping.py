@@ -84,7 +84,7 @@ class Problem:
     def _code_to_share(self) -> int:
         """Roughly how long the code of the slope is, or 0 if several copies would be much quicker than one."""
         system, order = self.system, walk(self.system.derivative.values)
-        moving = dependents(order, [system.x, system.time, *system.functions])
+        moving = dependents(order, system.moving_symbols)
         # Copies share what does not change within a step, which shared code computes again.
         is_mostly_moving = sum(map(_work, moving)) > 0.7 * self.work
         return sum(min(_work(node), _LOOP_CODE) for node in moving) if is_mostly_moving else 0
@@ -126,14 +126,14 @@ class Problem:
         untraced = set(roots)
         for node in (node for node in reversed(order) if node in untraced):
             untraced.update(node.args[1:] if node.op is LIKE else node.args)
-        moving = dependents(order, [system.x, system.time, *system.functions])
+        moving = dependents(order, system.moving_symbols)
         return any(node.op is CALL and not node.attr.declares_events for node in moving & untraced)
 
     @cached_property
     def may_switch(self) -> bool:
         """Whether the slope may jump as the time, a delayed signal or a state moves, at a place not located."""
         system, order = self.system, walk(self.system.derivative.values)
-        moving = dependents(order, [system.x, system.time, *system.functions])
+        moving = dependents(order, system.moving_symbols)
         if system.modes and not system.kinks:
             # The comparisons that are left serve the modes, and change only at their events.
             return any(node in moving and node.op is CALL for node in order)

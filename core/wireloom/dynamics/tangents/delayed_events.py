@@ -21,7 +21,7 @@ _LEAST_JUMP = 1e-11
 """Two pieces of a history that differ by less than this share of the signal meet, but for rounding."""
 
 
-class Tally(NamedTuple):
+class JumpTally(NamedTuple):
     """The symbols of one line's tally, now and delayed. They have tangents, and no values."""
 
     entering: Node
@@ -35,7 +35,7 @@ class DelayedEvents:
         system = tangents.system
         self._tangents = tangents
         self.lines = list(system.delays) if are_followed else []
-        self.tallies: dict[Node, Tally] = {}
+        self.tallies: dict[Node, JumpTally] = {}
         """By the symbol of each line."""
         self.rates = self.rates_at(system.derivative.values[0])
         """The rate of each delayed signal along the path."""
@@ -70,7 +70,7 @@ class DelayedEvents:
     def _shift(self, line: Delayed, jump: Node) -> Node:
         """Add the tally of a line, and return the shift of a jump that leaves it. A moving delay takes no jumps."""
         tangents = self._tangents
-        tally = self.tallies[line.symbol] = Tally(symbol(jump.shape), symbol(jump.shape))
+        tally = self.tallies[line.symbol] = JumpTally(symbol(jump.shape), symbol(jump.shape))
         tangents.carry(tally.entering)
         tangents.add_delayed(tally.leaving)
         shift = (tangents.seeds[tangents.earlier(tally.leaving)] - tangents.seeds[tally.leaving]) / jump

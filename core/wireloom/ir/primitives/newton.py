@@ -39,7 +39,7 @@ Far up an exponential, or outside the domain, the residual is still much larger,
 
 
 @dataclass(frozen=True, eq=False)
-class Equations:
+class RootEquations:
     """residual(unknown, known) = 0, over two vector symbols."""
 
     unknown: Node
@@ -82,7 +82,7 @@ def fixed_point(unknowns: list[Node], values: list[Node], guesses: list[Node]) -
     ]
     replaced = dict(zip([*unknowns, *independent], [*unpack(z, shapes), *pieces], strict=True))
     residual = reshape(merge([[pack(rewrite(values, replaced)) - z]])[0], z.shape)
-    equations = Equations(z, known, residual, _slopes(residual, z), (unknowns, values))
+    equations = RootEquations(z, known, residual, _slopes(residual, z), (unknowns, values))
     return unpack(_root(equations, pack(guesses), given), shapes)
 
 
@@ -104,11 +104,11 @@ def _solve_linear(vector: Node, slopes: Node) -> Node:
     return vector / slopes if slopes.ndim == 1 else np.linalg.solve(slopes, vector)  # type: ignore
 
 
-def _root(equations: Equations, guess: Node, known: Node) -> Node:
+def _root(equations: RootEquations, guess: Node, known: Node) -> Node:
     return Node(ROOT, (guess, known), equations, guess.shape, "f")
 
 
-def _newton(equations: Equations, guess: Node, known: Node) -> Node:
+def _newton(equations: RootEquations, guess: Node, known: Node) -> Node:
     """Write Newton's method with a backtracking line search, and return the root, or NaN.
 
     A step that does not lower the residual is halved. Without a usable Jacobian, the step is that of a fixed-point
@@ -189,19 +189,19 @@ def _implicit_derivative(node: Node, rule: Callable[..., Node], seed: Node) -> N
     return reshape(batch([result], columns, count)[0], (len(result), *node.shape[1:]))
 
 
-def _tangent(equations: Equations, root: Node, known: Node, tangent: Node) -> Node:
+def _tangent(equations: RootEquations, root: Node, known: Node, tangent: Node) -> Node:
     residual, slopes = equations.at(root, known)
     (change_of_residual,) = push_forward([residual], {known: tangent})
     return full(root.shape, 0.0) if change_of_residual is None else -_solve_linear(change_of_residual, slopes)
 
 
-def _cotangent(equations: Equations, root: Node, known: Node, cotangent: Node) -> Node:
+def _cotangent(equations: RootEquations, root: Node, known: Node, cotangent: Node) -> Node:
     residual, slopes = equations.at(root, known)
     (pulled,) = pull_back(residual, [known], -_solve_linear(cotangent, transpose(slopes, range(slopes.ndim)[::-1])))
     return full(known.shape, 0.0) if pulled is None else pulled
 
 
-def _outline(equations: Equations) -> tuple[Hashable, list[Node]]:
+def _outline(equations: RootEquations) -> tuple[Hashable, list[Node]]:
     """Return a key that equations share if they differ only in their real numbers, and those numbers."""
     order = walk([equations.unknown, equations.known, equations.residual, equations.slopes])
     place = {node: number for number, node in enumerate(order)}
@@ -216,7 +216,7 @@ def _outline(equations: Equations) -> tuple[Hashable, list[Node]]:
     return (place[equations.residual], place[equations.slopes], *steps), numbers
 
 
-def _with_numbers_as_known(equations: Equations, numbers: list[Node]) -> Equations:
+def _with_numbers_as_known(equations: RootEquations, numbers: list[Node]) -> RootEquations:
     """Return the equations in which some numbers are further elements of `known`, without a slope."""
     known = symbol((equations.known.size + sum(number.size for number in numbers),))
     old_known, *pieces = unpack(known, [node.shape for node in (equations.known, *numbers)])
@@ -225,12 +225,12 @@ def _with_numbers_as_known(equations: Equations, numbers: list[Node]) -> Equatio
     return replace(equations, known=known, residual=residual, slopes=slopes)
 
 
-def _root_with_numbers(equations: Equations, numbers: list[Node], guess: Node, known: Node) -> Node:
+def _root_with_numbers(equations: RootEquations, numbers: list[Node], guess: Node, known: Node) -> Node:
     return _root(equations, guess, pack([known, *numbers]))
 
 
 def _share_equations(nodes: list[Node]) -> dict[Node, Callable[..., Node]]:
-    """Give roots of like equations one `Equations`, and pass each the numbers in which it differs."""
+    """Give roots of like equations one `RootEquations`, and pass each the numbers in which it differs."""
     groups: dict[Hashable, dict[Node, list[Node]]] = defaultdict(dict)
     for node in nodes:
         if node.ndim == 1:

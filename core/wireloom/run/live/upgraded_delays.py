@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from wireloom.compiler.assemble.delay_lines import DelayLine, signals_of
-from wireloom.dynamics.loop.delay_history import DEGREE
+from wireloom.dynamics.loop.delay_ring import DEGREE
 from wireloom.ir.transforms.packing import Packing
 from wireloom.run.live.snapshots import NamedArrays
 
