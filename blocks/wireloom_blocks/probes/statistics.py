@@ -239,7 +239,7 @@ class _PausedTimeStatistics(TimeStatistics):
 
 
 class _LatePausedTimeStatistics(_PausedTimeStatistics, _LateTimeStatistics):
-    """Both of those."""
+    """`TimeStatistics` from the time `after` on, in a subsystem that can be disabled."""
 
 
 def _variance(area: Signal, squares: Signal, span: Signal) -> Signal:

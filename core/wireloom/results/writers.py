@@ -13,6 +13,7 @@ import numpy as np
 from wireloom import plugins
 from wireloom.errors import WireloomError
 from wireloom.host.atomic import atomic_write
+from wireloom.host.npy_archives import add_arrays
 from wireloom.host.optional_imports import optional
 from wireloom.results.exports import LabelledResult
 from wireloom.results.result import Result
@@ -68,11 +69,8 @@ def _named_arrays(result: Result) -> dict[str, np.ndarray]:
 
 def write_npz(result: Result, path: Path) -> None:
     """Write every array."""
-    # np.savez takes names as keywords, so it cannot write a block called `file` or `allow_pickle`.
     with zipfile.ZipFile(path, "w") as archive:
-        for name, values in _named_arrays(result).items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.save(file, values, allow_pickle=False)
+        add_arrays(archive, _named_arrays(result))
 
 
 def write_netcdf(result: Result, path: Path) -> None:

@@ -26,7 +26,9 @@ LOGGED_EVENTS = 2**14
 LEAST_BUDGET = 2
 """The first call with Python methods gets only this, since nothing says how long they take."""
 MOST_BUDGET_GROWTH = 16
+"""The most by which the budget is multiplied after one call, whose time may have been too short to measure."""
 ENVELOPE_BUCKETS = 6144
+"""The spans of time for which a single run can keep the extremes of its signals."""
 FEWEST_ENVELOPE_BUCKETS = 96
 ENVELOPE_NUMBERS = 2**23
 """A recording of many elements gets fewer buckets, so that they hold no more than this."""

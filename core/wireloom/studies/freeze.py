@@ -13,7 +13,7 @@ from wireloom.model.diagram import Diagram
 from wireloom.model.parameters import read_parameter
 from wireloom.model.settings import Settings
 from wireloom.results.result import Result
-from wireloom.studies.common.unknowns import with_values
+from wireloom.studies.common.written_values import with_values
 
 
 def frozen(diagram: Diagram, result: Result, replica: int | None = None) -> Diagram:

@@ -14,7 +14,7 @@ from wireloom.results.result import Result
 MOST_ROWS = 40
 MOST_COLUMNS = 8
 LEVEL = 0.95
-"""That of the confidence intervals."""
+"""The level of the confidence intervals."""
 _MOST_ELEMENTS = 6
 """A cell shows a larger array by its shape."""
 Table = list[list[str]]

@@ -10,7 +10,7 @@ import numpy as np
 
 from wireloom.compiler.components import strong_components
 from wireloom.compiler.flatten.flat import Flat, FlatBlock
-from wireloom.compiler.flatten.names import Ref, Source
+from wireloom.compiler.flatten.names import Ref, Source, prefix_of
 from wireloom.compiler.methods.draws import stream_key
 from wireloom.compiler.schedule.signals import Signals
 from wireloom.errors import DiagramError, did_you_mean, quoted
@@ -24,8 +24,10 @@ from wireloom.model.values import same
 
 @dataclass(frozen=True, eq=False)
 class NodeGroup:
-    """Blocks that differ only in their numbers and wires, so that one trace serves all. Theirs are the nodes from
-    `first` on."""
+    """Blocks that differ only in their numbers and wires, so that one trace serves all.
+
+    The `members` have the nodes numbered `first`, `first + 1` and so on.
+    """
 
     members: list[FlatBlock]
     first: int
@@ -76,7 +78,7 @@ class Network:
         """Return the path of a block that another names among its links."""
         if name not in type(block_of(entry)).links(block_of(entry)):
             raise LookupError(f"{name!r} is not among the block's links()")
-        return entry.path[: entry.path.rfind(".") + 1] + name
+        return prefix_of(entry.path) + name
 
     def links(self, entry: FlatBlock) -> list[str]:
         return [self.linked(entry, name) for name in type(block_of(entry)).links(block_of(entry))]

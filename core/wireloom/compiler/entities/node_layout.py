@@ -71,12 +71,12 @@ class GroupLayout:
 
 
 class Packed:
-    """Some nodes, one after another in a vector, and the checks that go with them."""
+    """Some traced values, one after another in a vector, and the checks of the formulas that compute them."""
 
     def __init__(self) -> None:
         self.starts: dict[Node, int] = {}
         self.named: dict[Hashable, int] = {}
-        """The starts again, by what asked for them, since a constant is a new node each time."""
+        """The starts again, by block and name, since a constant is a new value each time that it is traced."""
         self.size = 0
         self.checks: dict[Node, Fault] = {}
 
@@ -99,7 +99,10 @@ class Wait(NamedTuple):
 
 
 class NodeLayout:
-    """All that tracing has found. `changes` counts the finds."""
+    """The attributes, actions, conditions and signals that tracing has found the nodes to use, each with its place.
+
+    `changes` counts the additions, so a round of tracing that leaves it as it was is the last.
+    """
 
     def __init__(self, network: Network) -> None:
         self.network = network
@@ -128,7 +131,8 @@ class NodeLayout:
         ]
         self._gauge_places = {gauge: place for place, gauge in enumerate(self.gauges)}
         self.most = {"payload": 0, "records": 0, "draws": 0, "logs": 0, "cancels": 0}
-        """The most numbers in a record, the most records and draws of one action, and 1 for what is ever done."""
+        """The most numbers in a record, and the most records and draws of one action. "logs" and "cancels" are 1 if any
+        node logs an entity, or cancels a timer."""
         self.python_places: dict[str, dict[str, Place | list[Place]]] = {}
         """If the nodes are called as Python: for each block, where its names lie among the fields and the signals."""
         self.chores = [
@@ -142,7 +146,7 @@ class NodeLayout:
         return bool(self.python_places)
 
     def note(self, found: dict[_Key, Any], key: _Key, value: Any) -> None:
-        """Enter something in one of the dicts."""
+        """Set an entry in one of the layout's dicts, and count it as a change if it is new or different."""
         if key not in found or found[key] != value:
             found[key] = value
             self.changes += 1
@@ -157,6 +161,7 @@ class NodeLayout:
         return ((self.actions[action] + 1) << NODE_BITS) + node
 
     def word(self, group: NodeGroup, name: str) -> int:
+        """Return where a number that the group's first node keeps lies in the variable of all such numbers."""
         if (group, name) not in self.words:
             self.note(self.words, (group, name), self.word_count)
             self.word_count += len(group.members)
@@ -167,11 +172,12 @@ class NodeLayout:
         return len(self.waits) + self._gauge_places[self.network.gauge(self.network.flat.blocks[path], name)]
 
     def place(self, vector: Packed, value: Node) -> int:
-        """Return where a node lies in one of the vectors, which gains it if it is new."""
+        """Return where a traced value lies in one of the vectors, which gains it if it is new."""
         self.changes += value not in vector.starts
         return vector.start_of(value)
 
     def condition(self, group: NodeGroup, text: str) -> int:
+        """Return the position in `waits` of a condition of the group's first node. Those of the others follow."""
         if (group, text) not in self.conditions:
             waits = [Wait(entry.path, symbol(), self._truth(entry.path, text)) for entry in group.members]
             self.note(self.conditions, (group, text), len(self.waits))

@@ -91,6 +91,7 @@ def _take_action(nodes: PythonNodes, code: int, node: int, number: int) -> list[
 
 
 def _nearest_condition(nodes: PythonNodes, *_: int) -> list[float]:
+    """Return the signed distance of the wait that is nearest to holding. Above 0, it holds."""
     return [max(nodes.distances())]
 
 
@@ -166,6 +167,7 @@ def write_python_actions(layout: NodeLayout, memory: NodeMemory, faults: Faults,
 def _obey(
     layout: NodeLayout, calendar: Calendar, written: Variable, command: Node, where_to: Node, number: Node, value: Node
 ) -> None:
+    """Write the statements that carry out one `Command` of the Python nodes."""
     place = cast(where_to, "i")
     with when(command == float(Command.GAUGE)):
         calendar.gauges.put(place, value)

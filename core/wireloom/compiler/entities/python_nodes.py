@@ -64,7 +64,7 @@ class Waiter(NamedTuple):
     call: Pending
 
 
-def _unless_numpy_s_option(name: str) -> Callable[..., Any]:
+def _own_unless_given_options(name: str) -> Callable[..., Any]:
     """Return a method of `NodeRng` that leaves a call with one of NumPy's own options to NumPy."""
 
     def method(self: "PythonRng", *args: Any, **options: Any) -> Any:
@@ -83,10 +83,10 @@ class PythonRng(NodeRng, np.random.Generator):  # type: ignore[misc]
         self._batch_of: Callable[[int], list[float]] = lru_cache(1)(lambda count: draws(key, count, replica).tolist())
         self.drawn = 0
 
-    random = _unless_numpy_s_option("random")
-    integers = _unless_numpy_s_option("integers")
-    standard_normal = _unless_numpy_s_option("standard_normal")
-    standard_exponential = _unless_numpy_s_option("standard_exponential")
+    random = _own_unless_given_options("random")
+    integers = _own_unless_given_options("integers")
+    standard_normal = _own_unless_given_options("standard_normal")
+    standard_exponential = _own_unless_given_options("standard_exponential")
 
     def _draw(self, distribution: str, size: Size, *parameters: Any) -> Any:
         if size is None and all(isinstance(parameter, float) for parameter in parameters):

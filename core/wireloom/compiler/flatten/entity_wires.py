@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from wireloom.compiler.flatten.names import Names, Ref
+from wireloom.compiler.flatten.names import Names, Ref, prefix_of
 from wireloom.errors import DiagramError, did_you_mean, quoted
 from wireloom.model.blocks.block import Block, Port, outlets
 from wireloom.model.blocks.declarations import EntityInput
@@ -90,7 +90,7 @@ def _route_input(names: Names, wired: Wired, path: str, port: str, routes: Route
 
 def _check_links(path: str, block: EntityBlock, names: Names) -> None:
     """Refuse a link to a block that is not there, or that has another type."""
-    prefix = path[: path.rfind(".") + 1]
+    prefix = prefix_of(path)
     for name, cls in type(block).links(block).items():
         if not isinstance(names.blocks.get(prefix + name), cls):
             known = [each.removeprefix(prefix) for each, other in names.blocks.items() if isinstance(other, cls)]

@@ -96,6 +96,11 @@ def apply_enables(signals: Signals) -> None:
     enabling.added.commit()
 
 
+def _is_start_time(initial: Task) -> bool:
+    """Tell whether a first value is an inner gate's note of when the run started, which no restart changes."""
+    return isinstance(initial.block.block, SubsystemGate) and initial.name == "born"
+
+
 class _Enabling:
     """The rewriting of one diagram."""
 
@@ -137,11 +142,7 @@ class _Enabling:
     def add_restart(self, gate: str) -> None:
         """Give the states behind a gate their first values when it opens. A sample at that instant sees them."""
         behind = [task for task in self._signals.order if gate in task.block.gates.enables]
-        initials = [
-            t
-            for t in behind
-            if t.role == "initial" and not (isinstance(t.block.block, SubsystemGate) and t.name == "born")
-        ]
+        initials = [task for task in behind if task.role == "initial" and not _is_start_time(task)]
         firsts = self._first_values(initials)
         if isinstance(self._signals.flat.blocks[gate].block, LocatedEnable):
             by_block: dict[str, dict[str, Tree]] = {}

@@ -34,7 +34,7 @@ from wireloom.ir.transforms.transposing import total
 MOST_INTEGRALS = 24
 """So many slopes at most are states, since each makes a stiff solver's matrix larger."""
 GAUSS_POINTS = 3
-"""They give the sixth order."""
+"""With three points, Gauss's rule has the sixth order."""
 
 
 class AdjointEquations:

@@ -75,7 +75,7 @@ class Tape:
         self.is_at_end = Variable((), "b", "shared")
         """Asks a call to give the adjoints the values that they have at the end of the run."""
         self.failures = Failures(StateNames(), lambda: None)
-        """Those of the way back."""
+        """The failures of the adjoint equations, which are kept apart from those of the run."""
 
         self._operations = operations
         self._system = system = operations.system

@@ -117,7 +117,7 @@ class Calendar:
         self.enter(self.timers, record, (time, (now - (time - added)) + (delay - added)))
 
     def put_in_transit(self, record: Node) -> None:
-        """Schedule a record for this instant: after those of the present action, and before earlier ones' others."""
+        """Schedule a record for this instant, behind those from the present action and ahead of all older ones."""
         cursor = self.cursor.get()
         self.records.set_link(record, NEXT, self.records.link(cursor, NEXT))
         self.records.set_link(cursor, NEXT, record)

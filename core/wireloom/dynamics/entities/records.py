@@ -36,9 +36,8 @@ class Records:
     """The table, and its free rows. The caller sets `capacity`, and raises it when `has_room` says so."""
 
     def __init__(self, names: StateNames, payload_size: int) -> None:
-        width = (
-            -(-(PAYLOAD + payload_size) // 4) * 4
-        )  # Its multiples need no multiplication, which is slow to wait for.
+        # With a width that is a multiple of 4, a row's address needs no multiplication, whose latency would show.
+        width = -(-(PAYLOAD + payload_size) // 4) * 4
         self.table = names.state("table", (width,), storage="table")
         self.capacity = Variable((), "i", "shared")
         self.rows_used = names.state("rows_used", kind="i")

@@ -12,7 +12,7 @@ ELEMENTS = 16
 """Draw n of a stream is element n % 16 at the count n // 16. So many fill the vectors of a processor."""
 _BATCH_BITS = 5
 BATCH = 2**_BATCH_BITS
-"""Philox gives the elements of two counts at once."""
+"""How many draws are made at a time: twice `ELEMENTS`, since Philox gives those of two counts at once."""
 _DRAWN, _FILLED = range(2)
 
 

@@ -24,6 +24,7 @@ from wireloom.errors import DiagramError, WireloomError
 from wireloom.host.atomic import atomic_write
 from wireloom.host.files_read import Digests
 from wireloom.host.memory_limits import check_fits
+from wireloom.host.npy_archives import add_arrays
 from wireloom.ir.trees import leaves
 from wireloom.model.blocks.fields import paths_relative_to
 from wireloom.model.diagram import Diagram
@@ -118,7 +119,7 @@ def save(sim: Simulation, path: str | os.PathLike[str]) -> None:
     arrays = {file.name: array for file, array in writer.arrays.items()}
 
     def stored(values: Mapping[str, Any]) -> dict[str, Any]:
-        """Many small arrays go into one, since each member of the file has a header."""
+        """Join arrays into one for each kind, as each member of the file has a header. Return their shapes by name."""
         listed = {}
         for kind in "f", "i":
             own = {name: np.asarray(array) for name, array in values.items() if np.asarray(array).dtype.kind == kind}
@@ -155,9 +156,7 @@ def save(sim: Simulation, path: str | os.PathLike[str]) -> None:
     # Deflating floats gains little, and would let a small file ask for much memory when it is read.
     with atomic_write(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         archive.writestr(INDEX, json.dumps(index, allow_nan=False))
-        for name, array in arrays.items():
-            with archive.open(name, "w", force_zip64=True) as file:
-                np.save(file, array, allow_pickle=False)
+        add_arrays(archive, {member.removesuffix(".npy"): array for member, array in arrays.items()})
 
 
 def _plain(column: np.ndarray) -> Any:

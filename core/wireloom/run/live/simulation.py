@@ -381,3 +381,8 @@ class Simulation(RunView):
 
         self._refuse_inside("save")
         save(self, path)
+
+
+def live_run_of(sim: Simulation) -> LiveRun:
+    """Return the run behind a `Simulation`, for a study that reads it. It is no part of the public interface."""
+    return sim._run

@@ -13,6 +13,7 @@ import simpy
 from wireloom.compiler.flatten.conditions import Condition
 from wireloom.dynamics.loop.controls import Stage
 from wireloom.errors import SimulationError
+from wireloom.results.result import Result
 from wireloom.run.live.snapshots import Snapshot
 from wireloom.run.live.waited_conditions import LiveRun
 from wireloom.run.run_errors import failure
@@ -122,7 +123,7 @@ class Timeline:
 class Member:
     """One live run on a timeline, and the processes that wait for its conditions."""
 
-    def __init__(self, run: LiveRun, env: simpy.Environment, result: Callable[[], Any]) -> None:
+    def __init__(self, run: LiveRun, env: simpy.Environment, result: Callable[[], Result]) -> None:
         self.run = run
         self.env = env
         self._result = result

@@ -2,10 +2,13 @@
 
 import sys
 import time
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 from wireloom.model.settings import Settings
 from wireloom.run.progress import PATIENCE
+
+if TYPE_CHECKING:
+    from rich.status import Status
 
 
 class SearchProgress:
@@ -17,7 +20,7 @@ class SearchProgress:
         self._is_wanted = in_terminal if settings.progress is None else settings.progress is True
         self._report = settings.progress if callable(settings.progress) else None
         self._due = time.monotonic() + PATIENCE
-        self._status: Any = None
+        self._status: Status | None = None
 
     def __enter__(self) -> Self:
         return self

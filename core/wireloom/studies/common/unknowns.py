@@ -3,7 +3,6 @@
 A program takes only parameters as its inputs. So each field gets a *proxy*: a new parameter that the field reads.
 """
 
-import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,19 +11,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from wireloom.compiler.diagram_tracing import trace
 from wireloom.compiler.flatten.flat import Flat
-from wireloom.compiler.flatten.gates import SubsystemGate
-from wireloom.compiler.flatten.names import Source
-from wireloom.compiler.methods.draws import drawn, stream_key
-from wireloom.compiler.program_settings import ProgramSettings
-from wireloom.errors import DiagramError, did_you_mean, quoted
-from wireloom.ir.node import SYMBOL, Node, constant, evaluate, rewrite, walk
-from wireloom.ir.trees import Tree, leaves, mapped
+from wireloom.errors import DiagramError, quoted
 from wireloom.model.blocks.block import Block, Composite
 from wireloom.model.diagram import Diagram, stored_graph
-from wireloom.model.parameters import Distribution, Values
-from wireloom.studies.common.preparation import ENSEMBLE_SETTINGS, Study, Subject, diagram_of
+from wireloom.model.parameters import Distribution
+from wireloom.studies.common.first_values import first_values
+from wireloom.studies.common.preparation import Study, Subject, diagram_of
+from wireloom.studies.common.written_values import with_values
 
 FEW_ELEMENTS = 8
 """An array with more elements is large: they are taken to be of one kind, as the weights of a layer are."""
@@ -141,62 +135,10 @@ def names_of(names: str | Iterable[str]) -> list[str]:
     return listed
 
 
-def first_values(study: Study, subject: Subject, names: Iterable[str], verb: str) -> dict[str, np.ndarray]:
-    """Return the present value of each parameter, field or trainable state."""
-    return {name: _first_value(study, subject, name, verb) for name in names}
-
-
 def pieces(vector: np.ndarray, like: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Cut a vector into arrays with the names and shapes of the arrays in `like`."""
     ends = zip(like.items(), accumulate(array.size for array in like.values()), strict=True)
     return {name: vector[end - array.size : end].reshape(array.shape) for (name, array), end in ends}
-
-
-def with_values(diagram: Diagram, values: Mapping[str, Any]) -> Diagram:
-    """Return a copy with new values for parameters and fields. Those inside subsystems go into its settings."""
-    copy = diagram.copy()
-    overrides = dict(copy.settings.pop("parameters", None) or {})
-    for name, value in values.items():
-        owner, _, field = name.rpartition(".")
-        overrides.pop(name, None)
-        if not owner:
-            copy.parameters[name] = value
-        elif owner in copy and _means_own_field(copy[owner], field):
-            copy.replace(owner, Block.replace(copy[owner], **{field: value}))
-        else:
-            overrides[name] = value
-    if overrides:
-        copy.settings["parameters"] = overrides
-    return copy
-
-
-def _means_own_field(block: Block, name: str) -> bool:
-    """Tell whether an override of this name does the same as writing the value into the block's field."""
-    cls = type(block)
-    may_be_parameter = isinstance(block, Composite) and name in type(block).hidden_by_parameters
-    replaces_first_value = any(
-        state.starts_from == name and vars(block)[own] is not None for own, state in cls.spec.states.items()
-    )
-    return name in cls.spec.fields and not may_be_parameter and not replaces_first_value
-
-
-def with_states(diagram: Diagram, flat: Flat, values: Mapping[str, Any]) -> Diagram:
-    """Return a copy whose settings override the first values of some states. An entry of a dict is "block.state.key".
-
-    `flat` is the diagram's flat form. The states that compiling has added are left out.
-    """
-    copy = diagram.copy()
-    overrides = dict(copy.settings.get("parameters") or {})
-    for name, value in values.items():
-        state_path, _, key = (name, "", "") if name.rpartition(".")[0] in flat.blocks else name.rpartition(".")
-        path, _, state = state_path.rpartition(".")
-        block = flat.blocks[path].block if path in flat.blocks else None
-        if block is not None and not isinstance(block, SubsystemGate) and (spec := type(block).spec.states.get(state)):
-            overrides.pop(f"{path}.{spec.starts_from}", None)
-            overrides[state_path] = {**overrides.get(state_path, {}), key: value} if key else value
-    if overrides:
-        copy.settings["parameters"] = overrides
-    return copy
 
 
 def proxies_of(flat: Flat, names: Iterable[str]) -> dict[str, str]:
@@ -241,102 +183,3 @@ def _declare(diagram: Diagram, path: str) -> None:
     _declare(inner, rest)
     changes = {field: value for field, value in {"diagram": inner, "file": None}.items() if field in fields}
     stored_graph(diagram).nodes[name]["block"] = Block.replace(block, **changes)
-
-
-def _first_value(study: Study, subject: Subject, name: str, verb: str) -> np.ndarray:
-    flat = study.flat
-    if isinstance(name, str) and name.rpartition(".")[0] in flat.blocks:
-        value = _field_value(study, subject, name, verb)
-    elif name not in flat.parameters:
-        known = ", ".join(flat.parameters) or "none"
-        raise DiagramError(
-            f"There is no parameter {quoted(name)} to {verb}.{did_you_mean(str(name), flat.parameters)} "
-            f"The diagram has: {known}. Name a block's field as 'block.field'."
-        )
-    elif isinstance(flat.parameters[name], Source):
-        raise DiagramError(f"Cannot {verb} {name!r}, which is a formula. Name its parameters, or give it a number.")
-    else:
-        value = _nominal(flat, name, verb)
-    if not value.size or not np.isfinite(value).all():
-        raise DiagramError(f"Cannot {verb} {name!r} from {quoted(value)}. Start it from finite numbers.")
-    return value
-
-
-def _nominal(flat: Flat, name: str, verb: str) -> np.ndarray:
-    """Return a parameter's value, with every distribution at its mean."""
-    value = flat.parameters[name]
-    if isinstance(value, Values):
-        raise DiagramError(f"Cannot {verb} {name!r}, which has listed values. Give it one value.")
-    if isinstance(value, Source):
-        return _evaluated(flat, value, verb)
-    return np.asarray(value.mean if isinstance(value, Distribution) else value, float)
-
-
-def _evaluated(flat: Flat, source: Source, verb: str) -> np.ndarray:
-    return np.asarray(source.formula.evaluate(lambda name: _nominal(flat, source.refs[name].name, verb)[()]), float)
-
-
-def _field_value(study: Study, subject: Subject, name: str, verb: str) -> np.ndarray:
-    path, _, field = name.rpartition(".")
-    entry = study.flat.blocks[path]
-    spec = type(entry.block).spec
-    if field in spec.states and (spec.states[field].trainable or vars(entry.block)[field] is None):
-        return _first_state(study, subject, name, verb)
-    given = _block_as_given(diagram_of(subject), path)
-    numeric = [each for each in type(given).spec.params if not each.startswith("_")]
-    if field not in numeric:
-        raise DiagramError(
-            f"Cannot {verb} {name!r}: it is no field that may change between runs of one program."
-            f"{did_you_mean(field, numeric)} Block {path!r} has: {', '.join(numeric) or 'none'}."
-        )
-    value = study.settings.parameters.get(name, vars(given)[field])
-    if value is None:
-        raise DiagramError(f"Cannot {verb} {name!r}, which is not set. Give the block a value for it.")
-    if not isinstance(value, str):
-        return np.asarray(value, float)
-    source = study.flat.names.source(value, path[: path.rfind(".") + 1])
-    if any(ref.kind != "parameter" for ref in source.refs.values()):
-        raise DiagramError(f"Cannot {verb} {name!r}, which follows a signal. Name the parameters in its formula.")
-    return _evaluated(study.flat, source, verb)
-
-
-def _block_as_given(diagram: Diagram, path: str) -> Block:
-    """Return a block as the user wrote it, since flattening may put another in its place."""
-    name, _, rest = path.partition(".")
-    block = diagram[name]
-    return _block_as_given(type(block).contents(block).diagram, rest) if isinstance(block, Composite) else block
-
-
-def _first_state(study: Study, subject: Subject, name: str, verb: str) -> np.ndarray:
-    """Return the value with which a state starts in the first replica, which may be drawn from the seed."""
-    settings = study.settings
-    value = _computed_first_state(study, name)
-    if value is None:
-        given = {key: getattr(settings, key) for key in ("parameters", "t_start", "seed", "solver", "dt", "period")}
-        given |= dict.fromkeys(ENSEMBLE_SETTINGS) | {"replica": 0, "record": [], "epochs": None}
-        value = subject.run(**given | {"replicas": settings.replicas, "t_end": settings.t_start}).final[name]
-    if isinstance(value, dict):
-        raise DiagramError(f"Cannot {verb} {name!r}, which is a dict of arrays. Give each array a state of its own.")
-    return np.asarray(value, float)
-
-
-def _computed_first_state(study: Study, name: str) -> Tree:
-    """Return a first value that reads only draws and constants, which needs no machine code. Otherwise return None."""
-    signals = study.cached("signals", lambda: trace(study.flat, ProgramSettings.of(study.settings)).signals)
-    path, _, state = name.rpartition(".")
-    initial = signals.tasks.states[path, state].initial
-    order = walk(leaves(initial.value))
-    draws = {draw.symbol: draw for draw in initial.draws}
-    if initial.checks or any(node.op.procedure or (node.op is SYMBOL and node not in draws) for node in order):
-        return None
-    key = stream_key(secrets.randbits(128) if study.settings.seed is None else study.settings.seed)
-    first = constant(0)
-    values = {
-        node: drawn(draw.distribution, node.shape, constant(key ^ draw.stream), first, first)
-        for node, draw in draws.items()
-    }
-
-    def computed(leaf: Node, value: Node) -> np.ndarray:
-        return np.broadcast_to(evaluate(rewrite([value], values), {})[0], leaf.shape)
-
-    return mapped(computed, signals.tasks.states[path, state].value, initial.value)

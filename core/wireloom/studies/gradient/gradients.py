@@ -11,6 +11,7 @@ import numpy as np
 from wireloom import later
 from wireloom.errors import DiagramError, SimulationError, quoted
 from wireloom.host.atomic import atomic_write
+from wireloom.host.npy_archives import add_arrays
 from wireloom.studies.common.preparation import Subject
 from wireloom.studies.common.unknowns import Unknowns
 from wireloom.studies.gradient.objective import Objective
@@ -33,9 +34,7 @@ class Gradient:
     def save(self, path: str | Path) -> None:
         """Write the slopes to an .npz file, each under its parameter's name."""
         with atomic_write(Path(path)) as temporary, ZipFile(temporary, "w") as archive:
-            for name, slope in self.slopes.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                    np.save(file, slope)
+            add_arrays(archive, self.slopes)
 
     def plot(self) -> "Figure":
         """Plot the largest slopes as bars. Return the matplotlib Figure."""

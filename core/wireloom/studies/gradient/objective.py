@@ -178,7 +178,7 @@ class Objective:
     def _backward(self, row: int) -> Callable[[Chunk, BetweenCalls], np.ndarray]:
         """Return the function that gives a chunk's costs, and then the slopes of one of them."""
         idle: dict[int, Rewinding] = {}
-        """What each thread has done last."""
+        """The last `Rewinding` of each thread, whose tape its next chunk takes over."""
 
         def run(chunk: Chunk, between: BetweenCalls) -> np.ndarray:
             assembly = chunk.job.build.assembly

@@ -1,16 +1,19 @@
 """The linear model of a diagram about one operating point."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from wireloom.errors import DiagramError, quoted
+from wireloom.ir.node import Node
 from wireloom.model.blocks.block import output_names
+from wireloom.run.live.simulation import Simulation, live_run_of
+from wireloom.studies.common.first_values import first_values
 from wireloom.studies.common.nominal import mean_values
 from wireloom.studies.common.preparation import Study, Subject
 from wireloom.studies.common.refusals import refuse_listed_values
-from wireloom.studies.common.unknowns import Unknowns, first_values, names_of
+from wireloom.studies.common.unknowns import Unknowns, names_of
 from wireloom.studies.linearize.hybrid import Hybrid
 from wireloom.studies.linearize.linear_model import LinearModel
 from wireloom.studies.linearize.loop_equations import LoopEquations, Ports
@@ -18,11 +21,8 @@ from wireloom.studies.local.equations import Point
 from wireloom.studies.local.memories import named_leaves
 from wireloom.studies.trim.trim_result import Trim
 
-if TYPE_CHECKING:
-    from wireloom.run.live.simulation import Simulation
-
 MOST_PADE_ORDER = 50
-At: TypeAlias = "Trim | Simulation | None"
+At: TypeAlias = Trim | Simulation | None
 
 
 def linearize(
@@ -78,7 +78,7 @@ def linear_equations(
     only_driven: bool = False,
 ) -> Linearized:
     """Return the linear equations between some inputs and outputs. The arguments are those of `linearize`."""
-    if not (at is None or isinstance(at, Trim) or hasattr(at, "advance")):
+    if not isinstance(at, At):
         raise DiagramError(f"'at' takes a result of trim, or a live run from Diagram.start, not a {type(at).__name__}.")
     study = Study.of(subject, _with_settings_of(at, settings))
     fields = [name for name in inputs if _is_field(study, name)]
@@ -113,7 +113,7 @@ def _with_settings_of(at: At, settings: Mapping[str, Any]) -> Mapping[str, Any]:
     if isinstance(at, Trim):
         own = at.settings
     else:
-        live = at._job.settings
+        live = live_run_of(at).job.settings
         own = {"parameters": live.parameters, "period": live.period, "dt": live.dt, "t_start": live.t_start}
     return {**own, **settings, "parameters": {**(own.get("parameters") or {}), **(settings.get("parameters") or {})}}
 
@@ -134,14 +134,15 @@ def _refuse_another_diagram(at: At, point: Point, equations: LoopEquations) -> N
             raise DiagramError(f"'at' is of another diagram: it has no state {memory.name!r}.")
 
 
-def _live_point(live: "Simulation", parameters: Mapping[str, np.ndarray]) -> Point:
+def _live_point(live: Simulation, parameters: Mapping[str, np.ndarray]) -> Point:
     """Return the present of a live run. Its noise is left out."""
-    memory, assembly = live._run.chunk.memory, live._job.build.assembly
+    run = live_run_of(live)
+    memory, assembly = run.chunk.memory, run.job.build.assembly
     stores, signals = assembly.stores, assembly.signals
     variables = {place.variable for place in assembly.named.values()}
     kept = {variable: memory.read(variable).ravel() for variable in variables}
 
-    def value(node: Any) -> np.ndarray:
+    def value(node: Node) -> np.ndarray:
         place = stores.location(node)
         return place.extract(kept[place.variable])
 

@@ -16,7 +16,7 @@ from wireloom.studies.linearize.hybrid import FINE_ORDER, Hybrid, eliminated
 SECTION_PHASE = 25.0
 """Up to so many radians, the phase of an approximation of `FINE_ORDER` is right to 1e-7."""
 MOST_SECTIONS = 40
-"""Those of one delay. The eigenvalues of their 960 states take about a second."""
+"""The most sections of one delay. The eigenvalues of their 960 states take about a second."""
 TELLING_GAIN = 0.99
 """A gain round the delays counts as 1 from here on, since it may peak between the frequencies that are looked at."""
 

@@ -16,7 +16,8 @@ from wireloom.results.exports import element_names
 from wireloom.studies.common.nominal import mean_values
 from wireloom.studies.common.preparation import Study, Subject
 from wireloom.studies.common.refusals import refuse_listed_values
-from wireloom.studies.common.unknowns import Unknowns, names_of, with_states
+from wireloom.studies.common.unknowns import Unknowns, names_of
+from wireloom.studies.common.written_values import with_states
 from wireloom.studies.local.equations import Equations, Local, Point, traced_for_one_point
 from wireloom.studies.local.memories import Paths, memories_of, named_leaves
 from wireloom.studies.trim.root_search import HOLDS, Attempt, find_rest, follow_motion
