@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wireloom as wl
-from wireloom_blocks import Constant, Expression, Subsystem, Table
+from wireloom_blocks import Constant, Expression, Gain, SampleHold, Station, Subsystem, Table
 
 TEXT = """# A loop.
 format = 1
@@ -155,3 +155,17 @@ def test_reading_can_be_confined_to_a_folder(tmp_path, file):
     with wl.reading_only_from(inside):
         assert ["is outside the folder" in str(problem) for problem in wl.inspect(d).problems] == [True, True]
     assert wl.inspect(d).problems == []
+
+
+def test_renaming_leaves_text_that_only_looks_like_the_name():
+    inner = wl.Diagram(parameters={"down": 1, "scale": 1, "offset": 0})
+    inner.add("g", Gain(), ["t"])
+    overrides = {"h.direction": "down", "h.initial": "down", "s.g.gain": "down", "s.scale": "2*down"}
+    d = wl.Diagram(parameters={"down": 1}, settings={"parameters": overrides})
+    d.add("h", SampleHold(), {"u": "t", "trigger": "1 - t"})
+    d.add("s", Subsystem(diagram=inner, outputs=["g"], parameters={"offset": "down"}))
+    d.add("q", Station(service={"attribute": "down"}, patience={"exponential": "down"}))
+    d.rename("down", "low")
+    assert d.settings["parameters"] == overrides | {"h.initial": "low", "s.scale": "2*low"}
+    assert d["s"].parameters == {"offset": "low"}
+    assert (d["q"].service, d["q"].patience) == ({"attribute": "down"}, {"exponential": "low"})

@@ -246,7 +246,7 @@ class Diagram:
 
     def _rewrite(self, renaming: Renaming, names: Mapping[str, str]) -> None:
         """Build the graph anew, with references renamed, and with these new `names` for blocks and parameters."""
-        rebuilt = Diagram(self.name, None, renaming.in_settings(self.settings), self.requires)
+        rebuilt = Diagram(self.name, None, renaming.in_settings(self.settings, self.blocks), self.requires)
         rebuilt.parameters = {names.get(key, key): renaming.in_value(value) for key, value in self.parameters.items()}
         rebuilt.layout = {names.get(key, key): entry for key, entry in self.layout.items() if key not in names.values()}
         for name, block in self.blocks.items():
