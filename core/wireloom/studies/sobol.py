@@ -87,7 +87,8 @@ def sobol(diagram: Subject, cost: str, **settings: Any) -> SobolIndices:
     if study.settings.on_failure == "drop":
         raise DiagramError('sobol needs every run, so \'on_failure\' cannot be "drop". Set it to "raise".')
     size = 1 << (max(study.settings.replicas or BASE_SAMPLE, 2 * PARTS) - 1).bit_length()
-    study = study.without_ensemble().updated(executor=study.settings.executor, record=(), sampling=None)
+    where = {"executor": study.settings.executor, "device": study.settings.device}
+    study = study.without_ensemble().updated(**where, record=(), sampling=None)
     dimensions = _random_parameters(study)
     runs = size * (len(dimensions) + 2)
     if runs >= MAX_REPLICAS:
