@@ -11,7 +11,7 @@ from wireloom.backends.cpu import kernel
 from wireloom.backends.llvm import jit
 from wireloom.compiler import pipeline
 from wireloom.run.ensemble import spans
-from wireloom_blocks import EnsembleStatistics, Integrator
+from wireloom_blocks import Arrivals, EnsembleStatistics, Integrator, Sink
 
 NOISY = """
 w = { type = "WhiteNoise" }
@@ -219,3 +219,10 @@ def test_a_point_has_only_what_its_own_setups_returned():
     swept = wl.sweep(d, {"k": [1, 2, 3]}, t_end=1, replicas=2, threads=1, setup=lambda sim: float(sim["k"]))
     assert swept.point(1).returned == [2, 2]
     assert swept.point(-1).returned == [3, 3]
+
+
+def test_a_repeated_value_does_not_double_the_entities_of_a_point():
+    d = wl.Diagram(parameters={"gap": 1})
+    d.add("come", Arrivals(interval="gap"))
+    d.add("end", Sink(log=True), ["come"])
+    assert wl.sweep(d, {"gap": [1, 1, 2]}, t_end=2.5).point(0).entities["end"]["done"].tolist() == [1, 2]

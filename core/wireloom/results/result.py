@@ -154,9 +154,11 @@ class Result:
         swept = {name: values[i] for (name, values), i in zip(self.axes.items(), index, strict=True)}
 
         def own_entities(table: "pandas.DataFrame") -> "pandas.DataFrame":
-            for value, column in zip(swept.values(), table.columns, strict=False):
+            twins = 1  # Where an axis repeats a value, several points have the same rows.
+            for (name, value), column in zip(swept.items(), table.columns, strict=False):
                 table = table[[np.array_equal(each, value) for each in table[column]] or slice(0)].drop(columns=column)
-            return table.reset_index(drop=True)
+                twins *= max(sum(np.array_equal(each, value) for each in self.axes[name]), 1)
+            return table[: len(table) // twins].reset_index(drop=True)
 
         shape = tuple(map(len, self.axes.values()))
         first_run = int(np.ravel_multi_index(index, shape, mode="wrap")) * (self.replicas or 1) if index else 0
