@@ -5,10 +5,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 import wireloom as wl
 from wireloom_blocks import Constant
 from wireloom_editor.folder import Folder
 from wireloom_editor.runner import Runner
+from wireloom_editor.session import Session
 from wireloom_editor.worker import RunOrder
 
 
@@ -45,5 +48,20 @@ def test_the_runner_outlives_a_crash_and_a_hang(tmp_path):
             runner.cancel()
             assert hanging.result().is_cancelled
         assert runner.carry_out(order(Constant(value=7))).curves["b"].y[-1] == 7
+    finally:
+        runner.stop()
+
+
+def test_a_diagram_that_does_not_compile_has_no_result_to_download(loop, tmp_path, monkeypatch):
+    monkeypatch.setenv("WIRELOOM_DRAFTS", str(tmp_path / "drafts"))
+    loop.with_name("faulty.toml").write_text('blocks.g = { type = "Gain", inputs = ["nothing"] }')
+    folder = Folder(loop.parent.resolve())
+    session = Session(folder, runner := Runner(folder))
+    try:
+        session.run("file:loop.toml")
+        assert session.download("file:loop.toml", ".csv").startswith(b"t,")
+        assert session.run("file:faulty.toml")["error"]
+        with pytest.raises(wl.WireloomError, match="no result"):
+            session.download("file:faulty.toml", ".csv")
     finally:
         runner.stop()
