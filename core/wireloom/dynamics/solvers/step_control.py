@@ -30,6 +30,8 @@ FEWEST_OPAQUE_STEPS = 1000
 """The same if they call Python, whose pulses only the stages can find. They find what the default rows show."""
 JUMP_UNDERESTIMATE = 200.0
 """How many times the error of a step across a jump can exceed its estimate."""
+HELPFUL_SHARE = 0.5
+"""The tolerances' exceptions have helped a trial if they leave less than this share of its total error."""
 MOST_SHARING = 4
 """With one `atol`, errors are averaged over the states, but over no more than so many: idle ones would loosen it."""
 MOST_LEAD = 4096.0
@@ -65,6 +67,8 @@ class AdaptiveStepper(Stepper):
         self._slope = problem.names.hint("slope", (problem.size,))
         self._jump_before = problem.names.hint("jump_before")
         """The end of the last step that failed as if across a jump, counted from the start of the run."""
+        self._excuses_until = problem.names.hint("excuses_until") if tolerances.has_exceptions else None
+        """A trial that starts by this time, counted from the start of the run, may use the tolerances' exceptions."""
         self._stalls = StallDetector(problem, scheme.handles_stiffness)
         self._resolution = Resolution(problem)
         self._bumps = Bumps(problem.system)
@@ -102,13 +106,13 @@ class AdaptiveStepper(Stepper):
         is_unresolved = (planned < _shortest_step(t)) | (self._lead.get() > 0)
         step = self._interval(t, planned, end, is_unresolved)
         trial = self._scheme.trial(step, x, slope)
-        allowed, kept = self._tolerances.of_trial(step, x, slope, trial, self._largest_step)
-        errors, total_error, allowed = self._measure(step, x, trial, allowed)
+        allowed, kept = self._tolerances.of_trial(step, x, slope, trial)
+        errors, total_error, allowed = self._measure(step, x, slope, trial, allowed)
         accepted = total_error <= 1
 
         def measure(other: Node) -> Node:
-            squared = self._squared_norm(other * rough_reciprocal(allowed), constant(1 / RECIPROCAL_SCALE))
-            return squared * self._stalls.error_factor()
+            ratios = other * rough_reciprocal(allowed)
+            return self._total_error(ratios, constant(1 / RECIPROCAL_SCALE), self._stalls.error_factor())
 
         usual = self._following_step(planned, step.length, total_error)
         verdict = StepVerdict(trial.x, accepted, total_error, allowed, measure, planned, usual)
@@ -156,10 +160,10 @@ class AdaptiveStepper(Stepper):
         most = larger(taken * MOST_GROWTH, planned)
         return smaller(larger(taken * growth, least), most)
 
-    def _measure(self, step: StepSpan, x: Node, trial: Trial, allowed: Node) -> tuple[Node, Node, Node]:
+    def _measure(self, step: StepSpan, x: Node, slope: Node, trial: Trial, allowed: Node) -> tuple[Node, Node, Node]:
         """Return numbers in proportion to the errors over their tolerances, the total error, and the tolerances.
 
-        Those are raised where rounding explains an error.
+        Those are raised where their exceptions are used.
         """
         unit = trial.unit * (1 / RECIPROCAL_SCALE)
         factor = where(reduce("any", trial.fails), np.inf, self._stalls.error_factor())
@@ -167,26 +171,35 @@ class AdaptiveStepper(Stepper):
         factor = where(is_near_jump & ~self._stalls.is_testing(), JUMP_UNDERESTIMATE**2 * factor, factor)
         # A state that is not finite makes its error infinite or NaN here, which rejects the step.
         errors = Variable.holding(trial.error * rough_reciprocal(allowed))
-        total = Variable.holding(self._squared_norm(errors.get(), unit) * factor)
+        total = Variable.holding(self._total_error(errors.get(), unit, factor))
         raised = Variable.holding(allowed)
-        with when(total.get() > 1):
-            if (rounding := self._tolerances.rounding(step, x, trial)) is not None:
-                errors.set(where(abs(trial.error * trial.unit) <= rounding, 0.0, 1.0) * errors.get())
-                assign({total: self._squared_norm(errors.get(), unit) * factor, raised: larger(rounding, allowed)})
+        if self._excuses_until:
+            # Most failures need only a shorter step. So exceptions wait for a repeat, unless they helped last time.
+            elapsed, before = step.start - self._problem.system.t_start.get(), total.get()
+            with when(before > 1, rare=True):
+                with when(elapsed <= self._excuses_until.get()):
+                    leaving_zero, rounding = self._tolerances.exceptions(step, x, slope, trial, self._largest_step)
+                    counts = where(abs(trial.error * trial.unit) <= rounding, 0.0, 1.0)
+                    errors.set(counts * (trial.error * rough_reciprocal(allowed + leaving_zero)))
+                    total.set(self._total_error(errors.get(), unit, factor))
+                    raised.set(larger(rounding, allowed + leaving_zero))
+                self._excuses_until.set(where(total.get() < HELPFUL_SHARE * before, np.inf, elapsed))
         if self._problem.may_switch:
             failed_badly = ~is_near_jump & (total.get() > 100.0)
             end = step.end - self._problem.system.t_start.get()
             self._jump_before.set(where(failed_badly, end, self._jump_before.get()))
         return errors.get(), total.get(), raised.get()
 
-    def _squared_norm(self, errors: Node, unit: Node) -> Node:
-        """Return the mean square of `errors*unit` over the states, or more where that would hide the largest."""
+    def _total_error(self, errors: Node, unit: Node, factor: Node) -> Node:
+        """Return a factor times the mean square of `errors*unit`, or more where the mean would hide the largest."""
         size = self._problem.size
-        if self._problem.atol is not None and size <= MOST_SHARING:
-            return dot_along(errors, errors, 0) * (unit * unit * (1 / size))
+        if self._problem.atol is None:
+            worst = reduce("max", abs(errors))
+            return (worst * unit) * (worst * (unit * factor))
+        if size <= MOST_SHARING:
+            return dot_along(errors, errors, 0) * (unit * unit * (1 / size)) * factor
         squares = (errors * unit) * (errors * unit)
-        worst = reduce("max", squares)
-        return worst if self._problem.atol is None else larger(reduce("sum", squares) / size, worst / MOST_SHARING)
+        return larger(reduce("sum", squares) / size, reduce("max", squares) / MOST_SHARING) * factor
 
     def _is_near_jump(self, step: StepSpan) -> Node:
         """Tell whether a step lies in one that failed badly. An estimate sees little of the error across a jump."""

@@ -16,11 +16,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from wireloom.dynamics.solvers.regrowth import DecayDepths
 from wireloom.dynamics.solvers.stepping import Problem
 from wireloom.dynamics.solvers.trials import StepSpan, Trial
 from wireloom.dynamics.solvers.vector_math import larger, sign, smaller
-from wireloom.ir.node import Node, walk
+from wireloom.ir.node import Node, constant, walk
 from wireloom.ir.primitives.callbacks import CALL, LIKE
 from wireloom.ir.primitives.elementwise import cast, fma, where
 from wireloom.ir.primitives.movement import full
@@ -61,6 +63,15 @@ class Allowed(NamedTuple):
     kept: Mapping[Variable, Node]
 
 
+class Exceptions(NamedTuple):
+    """What each state is allowed beyond its tolerance. Few trials need that, so only one that fails pays for it."""
+
+    leaving_zero: Node
+    """A further tolerance."""
+    rounding: Node
+    """An error up to this size does not count."""
+
+
 class Tolerances(ABC):
     """Writes the statements that find the tolerance of each state."""
 
@@ -77,13 +88,13 @@ class Tolerances(ABC):
     def usual(self, x: Node, new: Node) -> Node:
         """Return the tolerances for a step from x to new, without the exceptions. They make states comparable."""
 
-    def of_trial(self, step: StepSpan, x: Node, slope: Node, trial: Trial, largest_step: Node) -> Allowed:
+    def of_trial(self, step: StepSpan, x: Node, slope: Node, trial: Trial) -> Allowed:
         """Return the tolerances for a trial that starts from x, where the slope is `slope`."""
         return Allowed(self.usual(x, trial.x), {})
 
-    def rounding(self, step: StepSpan, x: Node, trial: Trial) -> Node | None:
-        """Return the errors that are put down to rounding, or None if none are."""
-        return None
+    def exceptions(self, step: StepSpan, x: Node, slope: Node, trial: Trial, largest_step: Node) -> Exceptions:
+        """Return what a trial that misses its tolerances is allowed besides."""
+        return Exceptions(constant(0.0), constant(0.0))
 
 
 def tolerances_of(problem: Problem) -> Tolerances:
@@ -121,16 +132,17 @@ class OwnScales(Tolerances):
         self._peak.set(where(_is_far_tail(x), 0.0, abs(x)) if self._left_zero else abs(x))
 
     def usual(self, x: Node, new: Node) -> Node:
-        return self._with_floor(larger(abs(x), abs(new)), self._usual_floor())
+        return fma(self._problem.rtol, larger(abs(x), abs(new)), self._usual_floor())
 
     def _usual_floor(self) -> Node:
-        return self._peak.get() * (self._decays.shares() if self._decays else SMALL_SHARE)
+        return self._floor(self._peak.get(), self._decays.shares() if self._decays else SMALL_SHARE)
 
-    def _with_floor(self, magnitude: Node, floor: Node) -> Node:
+    def _floor(self, height: Node, share: Node | np.ndarray | float) -> Node:
+        """Return the absolute tolerances: those given, or else the relative tolerance of a share of some height."""
         rtol, given = self._problem.rtol, self._problem.state_atols
-        return fma(rtol, magnitude, larger(where(given < 0, rtol * floor, given), NO_TOLERANCE))
+        return fma(height, where(given < 0, rtol * share, 0.0), larger(given, NO_TOLERANCE))
 
-    def of_trial(self, step: StepSpan, x: Node, slope: Node, trial: Trial, largest_step: Node) -> Allowed:
+    def of_trial(self, step: StepSpan, x: Node, slope: Node, trial: Trial) -> Allowed:
         problem, peak = self._problem, self._peak.get()
         magnitude = larger(abs(x), abs(trial.x))
         floor = self._usual_floor()
@@ -140,24 +152,33 @@ class OwnScales(Tolerances):
         if self._left_zero:
             elapsed = step.end - problem.system.t_start.get()
             in_front = self._in_front(elapsed - self._left_zero.get(), trial)
-            floor = where(in_front, SMALL_SHARE * _height_of_front(in_front, trial.x), floor)
+            floor = where(in_front, self._floor(_height_of_front(in_front, trial.x), SMALL_SHARE), floor)
             kept[self._peak] = where(in_front, 0.0, kept[self._peak])
             kept[self._left_zero] = where(trial.x == 0, elapsed, self._left_zero.get())
-        extra = where(problem.state_atols > 0, 0.0, self._leaving_zero(step, x, slope, trial, largest_step))
-        size = magnitude if self._may_be_coarse else self._moving_size(magnitude, step, x, slope, trial)
-        return Allowed(self._with_floor(size, floor) + extra, kept)
+        errors = fma(problem.rtol, magnitude, floor)
+        if not self._may_be_coarse:
+            errors = smaller(self._beside_change(step, x, slope, trial, floor), errors)
+        return Allowed(errors, kept)
 
-    def _moving_size(self, magnitude: Node, step: StepSpan, x: Node, slope: Node, trial: Trial) -> Node:
-        """Return the magnitude of each state, or less if the step changes it by only a small part of that."""
-        problem = self._problem
-        # Across a peak, a state ends where it began. Its slope still shows that it moves.
-        speed = abs(trial.slope)
+    def _beside_change(self, step: StepSpan, x: Node, slope: Node, trial: Trial, floor: Node) -> Node:
+        """Return the errors that are small beside the change that a step makes. They bind no state with an `atol`.
+
+        The next step waits for this result. So it does not use the slope at the step's end, which is known last.
+        """
+        rtol = self._problem.rtol
+        least_rtol = where(self._problem.state_atols < 0, larger(LEAST_SIZE_SHARE * rtol, FINEST_RTOL), rtol)
+        along_tangent = step.length * slope
+        # On a peak, a state has no slope. Its bend away from the tangent still shows that it moves.
+        bend = abs(trial.x - (x + along_tangent))
         if trial.is_multistep is not None:
-            # These steps are so short that many lie on a peak. The acceleration gives the mean speed over the next.
-            speed = larger(speed, where(trial.is_multistep, CHANGES_PER_SIZE / 2, 0.0) * abs(trial.slope - slope))
-        change = larger(abs(trial.x - x), step.length * speed)
-        least_share = where(problem.state_atols < 0, larger(FINEST_RTOL / problem.rtol, LEAST_SIZE_SHARE), 1.0)
-        return smaller(fma(change, CHANGES_PER_SIZE, least_share * magnitude), magnitude)
+            # These steps are so short that many lie on a peak. The bend gives the mean change over the next ones.
+            bend = where(trial.is_multistep, CHANGES_PER_SIZE, 1.0) * bend
+        change = abs(along_tangent) + bend
+        return fma(change, CHANGES_PER_SIZE * rtol, fma(abs(x), least_rtol, floor))
+
+    def exceptions(self, step: StepSpan, x: Node, slope: Node, trial: Trial, largest_step: Node) -> Exceptions:
+        both = self._leaving_zero(step, x, slope, trial, largest_step), self._rounding(step, x, trial)
+        return Exceptions(*(where(self._problem.state_atols > 0, 0.0, each) for each in both))
 
     def _leaving_zero(self, step: StepSpan, x: Node, slope: Node, trial: Trial, largest_step: Node) -> Node:
         """Return the further error allowed where a state starts to move, at a kink or like a high power of time."""
@@ -177,7 +198,8 @@ class OwnScales(Tolerances):
         is_gentle = age * trial.slope * sign(trial.x) <= STEEPEST_POWER * size
         return (self._peak.get() == 0) & ~(is_accurate & is_gentle & ~_is_far_tail(trial.x))
 
-    def rounding(self, step: StepSpan, x: Node, trial: Trial) -> Node:
+    def _rounding(self, step: StepSpan, x: Node, trial: Trial) -> Node:
+        """Return the errors that are put down to rounding."""
         problem = self._problem
         # Where terms cancel exactly, as in (x - 1)**2 at 1, the slope shows its rounding only a little further on.
         # Without that, every step that is long enough to move x at all would be rejected.
@@ -196,7 +218,7 @@ class OwnScales(Tolerances):
             passed_on = where(is_noise(), errors.get(), 0.0)
             sizes = {x: abs(x) + passed_on / (ROUNDING_MARGIN * EPSILON), step.start: abs(step.start)}
             errors.set(ROUNDING_MARGIN * EPSILON * size_of_terms(slope, sizes) * trial.memory())
-        return where(problem.state_atols > 0, 0.0, errors.get())
+        return errors.get()
 
 
 def is_below_tolerance(problem: Problem, value: Node) -> Node | bool:

@@ -24,6 +24,8 @@ NEW_PHASE = 4.0
 """If the steps have grown by this factor since a switch that did not pay, that switch says nothing about the next."""
 TRYING = 0.04
 """The share of a long run's time that goes to trying the implicit method with no evidence for it."""
+UNTESTED_STEPS = 7
+"""When a test leaves no evidence of stiffness, so many explicit attempts go without. It takes a tenth of their time."""
 
 
 class StiffnessSwitching(Solver):
@@ -64,7 +66,7 @@ class SwitchingScheme(Scheme):
         """How many explicit trials take as long as an implicit one."""
         self.is_stiff = names.hint("is_stiff", kind="b")
         self.evidence = names.hint("evidence")
-        """Counts the attempts that speak for the other method."""
+        """Counts the attempts that speak for the other method. Below 0, it counts those until the next test."""
         self.explicit_attempts = names.hint("explicit_attempts")
         self.backoff = names.hint("backoff")
         """Grows with each switch that did not pay, so that a borderline problem does not go to and fro."""
@@ -118,9 +120,13 @@ class SwitchingScheme(Scheme):
         return replace(trial, broken=lambda: where(was_stiff, held.broken.get(), 0.0))
 
     def _weigh_explicit(self, h: Node, is_limited: Node) -> None:
-        evidence = larger(self.evidence.get() + where(is_limited, 1.0, -2.0), 0.0)
-        attempts, backoff = self.explicit_attempts.get() + 1, self.backoff.get()
-        assign({self.evidence: evidence, self.explicit_attempts: attempts})
+        before = self.evidence.get()
+        self.evidence.set(before + 1)
+        with when(before >= 0):
+            tested = before + where(is_limited, 1.0, -2.0)
+            self.evidence.set(where(tested < 0, -float(UNTESTED_STEPS), tested))
+        evidence, attempts, backoff = self.evidence.get(), self.explicit_attempts.get() + 1, self.backoff.get()
+        self.explicit_attempts.set(attempts)
         # The test can miss a fast mode that is hardly damped, so the implicit method gets a turn now and then anyway.
         is_due = attempts > 2 / TRYING * self.cost * self._allowed_losses()
         with when(is_due | (evidence > (10 + 3 * self.cost) * (1 + backoff))):
