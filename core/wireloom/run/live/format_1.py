@@ -82,7 +82,8 @@ _NEW_NAMES = {
 
 _NEW_HINTS = re.compile(
     r"failure\.detail|delays\.\d+\.trend\.|"
-    r"solver\.(lead|next_rescue|switching\.fastest_rate|stability\.|bdf\.|matrix\.|multistep\.)"
+    r"solver\.(lead|next_rescue|stability\.|bdf\.|matrix\.|multistep\.)|"
+    r"solver\.switching\.(fastest_rate|step_at_return)"
 )
 """Those that format 1 lacks, and that may start at 0 without a restart of the solver."""
 
