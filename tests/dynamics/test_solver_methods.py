@@ -95,9 +95,16 @@ def test_standard_problems_agree_with_scipy_at_every_row(slope, first, end, solv
 
 
 def test_a_python_method_is_differentiated_by_differences():
-    traced, called = (vector(robertson, [1, 0, 0], compiled=c).run(t_end=1e4, solver="stiff") for c in (True, False))
+    # Without a largest step, a run that calls Python takes a thousand steps at least.
+    settings = {"t_end": 1e4, "solver": "stiff", "dt": 1e3}
+    traced, called = (vector(robertson, [1, 0, 0], compiled=c).run(**settings) for c in (True, False))
     assert_allclose(called.final["x"], traced.final["x"], rtol=1e-5)
     assert called.stats["steps"] < 2 * traced.stats["steps"]
+
+
+def test_a_term_that_is_nearly_singular_at_the_start_excuses_no_error():
+    result = scalars(a=(0, "(2 + t) - 2"), x=(0, "2 + a/max(t, 1e-100)")).run(t_end=1, solver="stiff")
+    assert result.final["x"] == pytest.approx(2.25, rel=1e-6)
 
 
 def test_a_stiff_state_that_follows_an_input_is_right_between_steps():

@@ -22,7 +22,7 @@ def test_a_released_checkpoint_goes_on_as_it_would_have(name):
     sim.advance(expected["end"])
     for signal, value in expected["final"].items():
         # Far below the solver's tolerance, so a solver that had lost its step size would fail.
-        assert_allclose(sim[signal], value, rtol=1e-9)  # Far below the tolerance, though steps differ a little.
+        assert_allclose(sim[signal], value, rtol=1e-9)
     result = sim.result()
     assert (len(result.t), result.stats["steps"]) == (expected["rows"], expected["steps"])
     assert {block: len(times) for block, times in result.events.items()} == expected["events"]

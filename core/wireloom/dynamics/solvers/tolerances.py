@@ -205,7 +205,9 @@ class OwnScales(Tolerances):
         # Without that, every step that is long enough to move x at all would be rejected.
         reach = ROUNDING_MARGIN * EPSILON * abs(x)
         x = Variable.holding(x + smaller(larger(trial.x - x, -reach), reach)).get()
-        (slope,) = problem.slope(step.start, x).values
+        # At the ends of a run a term may be nearly singular, as a/max(t, 1e-100) is, and would excuse any error.
+        t = Variable.holding(fma(step.length, 0.5, step.start)).get()
+        (slope,) = problem.slope(t, x).values
         errors = Variable.holding(full(x.shape, 0.0))
         depth = Variable.holding(0)
 
@@ -216,7 +218,7 @@ class OwnScales(Tolerances):
         with loop(lambda: (depth.get() == 0) | ((depth.get() < ROUNDING_DEPTH) & reduce("any", is_noise()))):
             depth.set(depth.get() + 1)
             passed_on = where(is_noise(), errors.get(), 0.0)
-            sizes = {x: abs(x) + passed_on / (ROUNDING_MARGIN * EPSILON), step.start: abs(step.start)}
+            sizes = {x: abs(x) + passed_on / (ROUNDING_MARGIN * EPSILON), t: abs(t)}
             errors.set(ROUNDING_MARGIN * EPSILON * size_of_terms(slope, sizes) * trial.memory())
         return errors.get()
 
