@@ -54,7 +54,8 @@ def edit(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
     def write(version):
-        (tmp_path / "present.py").write_text(MODULE.format(version=version))
+        # Python takes its cached bytecode for a file of the same length that was written in the same second.
+        (tmp_path / "present.py").write_text(MODULE.format(version=version) + "\n" * version)
         (tmp_path / "late_helper.py").write_text(f"VERSION = {version}" + "\n" * version)
         (tmp_path / str(version)).mkdir()
         (tmp_path / str(version) / "number").write_text(str(version))
