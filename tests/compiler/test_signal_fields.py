@@ -179,6 +179,22 @@ def test_an_integrator_between_moving_limits_matches_fine_clipped_steps(drive, s
     np.testing.assert_allclose(result["x"], expected[::1000], atol=2e-3)  # The reference is of first order.
 
 
+@pytest.mark.parametrize("dt", [None, 0.01])
+def test_a_limit_that_is_a_difference_may_pick_the_state_up_at_0(dt):
+    wave = b.Integrator(), "size*cos(t)"
+    d = wire({"size": 1.0, "gap": 0.5}, wave=wave, x=(b.Integrator(low="wave - size*gap"), 0))
+    model = d.compile(t_end=3, dt=dt)
+    for size in 1e-9, 1, 1e6:
+        for gap in 0.5, 0.9999, 1:
+            highest = model.run(parameters={"size": size, "gap": gap}).final["x"]
+            assert highest / size == pytest.approx(1 - gap, abs=1e-5)
+
+
+def test_a_limit_that_jumps_lifts_the_state_in_any_units():
+    d = wire(x=(b.Integrator(low="1e-12*(2*(1 < t < 2) - 1)"), 0))
+    assert d.run(t_end=3).final["x"] == pytest.approx(1e-12, rel=1e-9, abs=0)
+
+
 def test_a_speed_limit_may_follow_the_position_that_the_speed_moves():
     d = wire(v=(b.Integrator(high="2 - position"), 1e3), position=(b.Integrator(), "v"))
     landed = (np.sqrt(1e6 + 4e3) - 1e3) / 1e3  # where 1000 t = 2 - 500 t**2

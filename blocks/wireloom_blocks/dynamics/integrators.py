@@ -12,7 +12,11 @@ from wireloom_blocks.arrays import TINY, spread
 from wireloom_blocks.dynamics.memory import InputDriven, Stateful
 
 _SLACK = 1e-6
-"""How far past a limit x may seem to be while it moves away from that limit, relative to 1 + |limit|."""
+"""How far past a limit x may seem to be while it moves away from that limit, relative to the limit's size."""
+_ROUNDING_SHARE = 1e-9
+"""A moving limit near 0 may be a difference of larger terms. Its rounding is put at this share of its first size."""
+_UNKNOWN_SIZE = 1e-4
+"""The size of moving limits that start at 0, and so show none."""
 
 
 class Integrator(InputDriven):
@@ -139,13 +143,13 @@ class _LimitedIntegrator(_Limited):
         return {"x": np.where(nearer > 0, self.high, self.low), "side": np.where(lands, nearer, 0.0)}
 
 
-def _beyond(x: Signal, u: Signal, high: Signal) -> Signal:
+def _beyond(x: Signal, u: Signal, high: Signal, size: Signal = 1.0) -> Signal:
     """Return how far x is above an upper limit.
 
     When u leaves 0 with zero slope, the solver's interpolant overshoots the limit that x has just left. Without some
     slack while u points inwards, x would land on that limit again without end.
     """
-    return x - high - np.where(u > 0, 0.0, _SLACK * (1 + np.abs(high)))
+    return x - high - np.where(u > 0, 0.0, _SLACK * (size + np.abs(high)))
 
 
 class _LimitedResetIntegrator(_ResetIntegrator, _LimitedIntegrator):
@@ -175,29 +179,39 @@ class _MovingLimitsIntegrator(_Limited):
 
     side = wl.State()  # 1 on the upper limit, -1 on the lower, else 0
 
+    size = wl.State()
+
+    @size.initial
+    def first_size(self) -> Signal:
+        size = sum(np.where(np.abs(limit) < np.inf, np.abs(limit), 0.0) for limit in (self.low, self.high))
+        return np.where(size > 0, size, _UNKNOWN_SIZE)
+
     def rate(self, u: Signal, side: Signal, rate_of_low: Signal, rate_of_high: Signal) -> Signal:  # type: ignore[override]
         return np.where((side == 0) | np.isnan(u), u, np.where(side > 0, rate_of_high, rate_of_low))
 
-    def gap(self, x: Signal, side: Signal) -> Signal:
+    def gap(self, x: Signal, side: Signal, size: Signal) -> Signal:
         """Return how far x is from the limit on one side, in units of what may be put down to the solver's error."""
         limit = np.where(side > 0, self.high, self.low)
-        return np.abs(x - limit) / (_SLACK * np.abs(limit) + _SLACK * np.abs(x) + TINY)
+        return np.abs(x - limit) / (_SLACK * np.abs(limit) + _SLACK * np.abs(x) + _ROUNDING_SHARE * size)
 
     @wl.crossing("up")
-    def limit(self, u: Signal, x: Signal, side: Signal, rate_of_low: Signal, rate_of_high: Signal) -> Signal:
+    def limit(
+        self, u: Signal, x: Signal, side: Signal, size: Signal, rate_of_low: Signal, rate_of_high: Signal
+    ) -> Signal:
         if np.any(self.low > self.high):
             raise ValueError("Its 'low' has passed its 'high'")
-        beyond = np.maximum(_beyond(x, u - rate_of_high, self.high), _beyond(-x, rate_of_low - u, -self.low))
+        above = _beyond(x, u - rate_of_high, self.high, size)
+        beyond = np.maximum(above, _beyond(-x, rate_of_low - u, -self.low, size))
         inwards = np.where(side > 0, rate_of_high - u, u - rate_of_low)
-        return np.where(side == 0, beyond, np.where(self.gap(x, side) > 1, 1.0, inwards)) - TINY
+        return np.where(side == 0, beyond, np.where(self.gap(x, side, size) > 1, 1.0, inwards)) - TINY
 
     @limit.reset
     def land_or_leave(
-        self, u: Signal, x: Signal, side: Signal, rate_of_low: Signal, rate_of_high: Signal
+        self, u: Signal, x: Signal, side: Signal, size: Signal, rate_of_low: Signal, rate_of_high: Signal
     ) -> dict[str, Signal]:
         nearer = np.where(x - self.high >= self.low - x, 1.0, -1.0)
         nearer = np.where(self.low == self.high, np.where(u >= rate_of_high, 1.0, -1.0), nearer)
-        has_jumped = (side != 0) & (self.gap(x, side) > 1)
+        has_jumped = (side != 0) & (self.gap(x, side, size) > 1)
         is_left_behind = has_jumped & (self.low < x) & (x < self.high)
         pushes = np.where(nearer > 0, u >= rate_of_high, u <= rate_of_low)
         stays = pushes & ~is_left_behind & ((side != nearer) | has_jumped)
