@@ -74,6 +74,23 @@ def test_a_narrow_rational_bump_is_met_wherever_it_lies(bumps, at, width):
     assert_allclose(areas, 1 + width * np.array([eighth, fourth, 16 / 15, fifth]), rtol=1e-4)
 
 
+@pytest.fixture(scope="module")
+def multiplied_out_bumps():
+    shapes = [
+        "(width**2/(position*position - 2*at*position + at**2 + width**2))**4",
+        "width**6*(width**2 + at**2/4 + t*(t - at))**-3",
+        "width**8/(2*at/3*position - at**2/9 - position**2 - width**2)**4",
+    ]
+    return integral(f"[{', '.join(shapes)}]", np.ones(3), at=1.0, width=1.0).compile(t_end=1000)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(at=st.floats(400, 900), width=st.floats(0.03, 1))
+def test_a_bump_is_met_though_its_divisor_is_multiplied_out(multiplied_out_bumps, at, width):
+    areas = multiplied_out_bumps.run(parameters={"at": at, "width": width}).final["x"]
+    assert_allclose(areas, 1 + width * np.pi * np.array([5 / 16, 3 / 8, 5 / 16]), rtol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("pulse", "area"),
     [

@@ -8,11 +8,12 @@ An error estimate also sees too little of the bump's flanks, unless the divisor 
 from functools import reduce as fold
 
 from wireloom.dynamics.solvers.trials import StepSpan
+from wireloom.dynamics.solvers.troughs import Troughs, is_square
 from wireloom.dynamics.solvers.vector_math import larger, smaller
 from wireloom.dynamics.system import Part, System
 from wireloom.ir.elementary.powers import HYPOT, POWER
 from wireloom.ir.node import CONSTANT, Node, dependents, rebuild, rewrite, symbol, walk
-from wireloom.ir.primitives.elementwise import ABSOLUTE, ADD, DIVIDE, FMA, MULTIPLY, bit_or, where
+from wireloom.ir.primitives.elementwise import ABSOLUTE, ADD, DIVIDE, FMA, MULTIPLY, SUBTRACT, bit_or, where
 from wireloom.ir.primitives.movement import full
 from wireloom.ir.primitives.newton import residuals_at_roots
 from wireloom.ir.primitives.reductions import REDUCE, reduce
@@ -39,8 +40,9 @@ class Bumps:
         self._system = system
         self._divisors = list(dict.fromkeys(divisor for node in order if (divisor := _divisor(node)) in lifted))
         factors = (factor for node in walk(self._divisors) for factor in _factors(node, moving))
-        self.factors = Part(list(dict.fromkeys(factor for factor in factors if not _is_square(factor))))
+        self.factors = Part(list(dict.fromkeys(factor for factor in factors if not is_square(factor))))
         """The factors in those divisors. If there are none, no step needs to be looked at."""
+        self._troughs = Troughs(system, self._divisors, moving, curved)
 
     def is_leapt(self, step: StepSpan, x: Node, new: Node) -> Node:
         """Tell whether a step from x to new has leapt a bump, or its flank."""
@@ -51,8 +53,10 @@ class Bumps:
         is_abrupt = [
             abs(after - before) > GENTLE_SHARE * abs(before) for before, after in zip(first, last, strict=True)
         ]
-        with when(_any(is_abrupt), rare=True):
-            is_leapt.set(self._is_unresolved(crossed, step, x, new))
+        is_near_trough = [*self._troughs.are_near(step.start, x), *self._troughs.are_near(step.end, new)]
+        with when(_any([*is_abrupt, *is_near_trough]), rare=True):
+            is_unresolved = self._is_unresolved(crossed, step, x, new)
+            is_leapt.set(_any([is_unresolved, *self._troughs.are_leapt(step, x, new, LARGEST_DIP)]))
         return is_leapt.get()
 
     def _is_unresolved(self, crossed: list[Node], step: StepSpan, x: Node, new: Node) -> Node:
@@ -109,8 +113,4 @@ def _factors(node: Node, moving: set[Node]) -> list[Node]:
 
 def _adds_constant(node: Node, moving: set[Node], curved: set[Node]) -> bool:
     """Tell whether a node adds what does not move in a step to a product or a power of what does."""
-    return node.op in (ADD, FMA, HYPOT) and node in curved and not moving.issuperset(node.args)
-
-
-def _is_square(node: Node) -> bool:
-    return node.op is MULTIPLY and node.args[0] is node.args[1]
+    return node.op in (ADD, SUBTRACT, FMA, HYPOT) and node in curved and not moving.issuperset(node.args)
