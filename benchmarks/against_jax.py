@@ -3,7 +3,8 @@
 Usage: python against_jax.py PYTHON_WITH_JAX [MODEL ...]
 
 Each model is one slope function, which both simulators integrate with RK4. JAX gets jit, scan and vmap in float64, and
-its replicas are shared among threads.
+its replicas are shared among threads. For a dense network, the last column has Wireloom's multiply-adds in a second, to
+hold against what the processor can do.
 """
 
 import json
@@ -107,16 +108,22 @@ def measure(make, name):
     return min(times[1:]), float(np.mean(final**2))
 
 
+def product_rate(name, seconds):
+    slope, (units, *_), replicas, steps = MODELS[name]
+    return f"{4 * steps * (replicas or 1) * units**2 / seconds / 1e9:.0f}" if slope is recurrent else ""
+
+
 def main(python, *names):
     if python == "--as-peer":
         print(json.dumps(measure(by_jax, *names)))
         return
-    print("| model | Wireloom | JAX | ratio |\n|---|---|---|---|")
+    print("| model | Wireloom | JAX | ratio | billion multiply-adds a second |\n|---|---|---|---|---|")
     for name in names or MODELS:
         ours, answer = measure(by_wireloom, name)
         theirs, expected = json.loads(subprocess.check_output([python, __file__, "--as-peer", name]))
         np.testing.assert_allclose(answer, expected, rtol=1e-6)
-        print(f"| {name} | {ours * 1e3:.0f} ms | {theirs * 1e3:.0f} ms | {theirs / ours:.1f} |", flush=True)
+        times = f"{ours * 1e3:.0f} ms | {theirs * 1e3:.0f} ms"
+        print(f"| {name} | {times} | {theirs / ours:.1f} | {product_rate(name, ours)} |", flush=True)
 
 
 if __name__ == "__main__":
