@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import wireloom as wl
-from wireloom_blocks import Integrator
+from wireloom_blocks import Integrator, Layer
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -91,3 +91,38 @@ def test_a_state_that_grows_without_end_is_refused():
     d.add("x", Integrator(), inputs=["x[None]"])
     with pytest.raises(wl.DiagramError, match="x"):
         d.run(t_end=1, dt=0.5)
+
+
+class ByName(wl.Block):
+    """Adds 1 to the weights that it trains, but 5 to those of the block "layer7"."""
+
+    trains: wl.Trains
+    counts: bool = False
+
+    @wl.adjust
+    def nudge(self, trained):
+        if self.counts:
+            CALLS.append(0)
+        step = len(CALLS) if self.counts else 1.0
+        return {name: 5.0 if name.startswith("layer7") else step for name in trained if name.endswith("weights")}
+
+
+CALLS = []
+
+
+def trained_layers(trainers):
+    d = wl.Diagram()
+    for i, fields in enumerate(trainers):
+        d.add(f"layer{i}", Layer(size=1, weights=[[0.0]]), inputs=["[t]"])
+        d.add(f"trainer{i}", ByName(trains=f"layer{i}", period=1, **fields))
+    final = d.run(t_end=0.5).final
+    return [final[f"layer{i}.weights"].item() for i in range(len(trainers))]
+
+
+def test_each_of_many_trainers_sees_the_names_of_its_own_states():
+    assert trained_layers([{}] * 10) == [1] * 7 + [5] + [1] * 2
+
+
+def test_hidden_state_is_found_in_the_last_of_many_trainers():
+    with pytest.raises(wl.DiagramError, match=r"trainer9.*CALLS"):
+        trained_layers([{}] * 9 + [{"counts": True}])

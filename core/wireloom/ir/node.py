@@ -7,6 +7,7 @@ import math
 import mmap
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import is_
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -173,10 +174,7 @@ def walk(roots: Iterable[Node], known: Container[Node] = (), backwards: Primitiv
 
 def rebuild(node: Node, args: list[Node]) -> Node:
     """Apply a node's operation to other arguments of the same shapes. If none differs, return the node itself."""
-    for new, old in zip(args, node.args, strict=True):
-        if new is not old:
-            return node.op.build(node, *args)  # type: ignore[misc]
-    return node
+    return node if all(map(is_, args, node.args)) else node.op.build(node, *args)  # type: ignore[misc]
 
 
 def rewrite(
@@ -220,6 +218,7 @@ class Substitution:
         roots = list(roots)
         new = self.new
         rule = self.rule
+        replacement = new.__getitem__
         for node in walk(roots, new):
-            new[node] = rule(node, [new[arg] for arg in node.args])
+            new[node] = rule(node, [*map(replacement, node.args)])
         return [new[root] for root in roots]

@@ -199,19 +199,19 @@ def _resets(layout: StorageLayout, flags: dict[tuple[str, str], Node], added: Se
             continue
         fired = flags[guard.block.path, guard.name] != 0
         any_fired = reduce("any", fired)
-        for name, value in task.value.items():
-            for leaf, new in by_symbol(layout.tasks.states[task.block.path, name], value).items():
-                applies = fired if fired.shape == leaf.shape else any_fired
-                if leaf in values:
-                    prevails, clashes = _compared_resets(leaf, values[leaf], new)
-                    checks.append((reduce("any", applies & clashes), Fault(task.block.path, _clash(name, task.name))))
-                    applies = applies & prevails
-                values[leaf] = where(applies, new, values.get(leaf, leaf))
-        checks += [(fails & any_fired, fault) for fails, fault in checks_of([task])]
         if (firings := layout.signals.firings.get(task)) is not None:
             values[firings] = firings + any_fired
             count = whole(layout.stores.views[firings])
             layout.stores.resolve.new.update({draw.symbol: layout.draw_value(draw, count) for draw in task.draws})
+        for name, value in task.value.items():
+            for leaf, new in by_symbol(layout.tasks.states[task.block.path, name], value).items():
+                applies = fired if fired.shape == leaf.shape else any_fired
+                if leaf in values:
+                    prevails, clashes = _compared_resets(leaf, *layout.as_symbols([values[leaf], new]))
+                    checks.append((reduce("any", applies & clashes), Fault(task.block.path, _clash(name, task.name))))
+                    applies = applies & prevails
+                values[leaf] = where(applies, new, values.get(leaf, leaf))
+        checks += [(fails & any_fired, fault) for fails, fault in checks_of([task])]
     for each in added:
         # A mode only puts a state exactly where it nearly is, so it gives way to a block's reset.
         values |= {leaf: _unless_reset(leaf, values.get(leaf), new) for leaf, new in each.reset.items()}

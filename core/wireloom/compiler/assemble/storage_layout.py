@@ -112,6 +112,12 @@ class StorageLayout:
         """Return the nodes over the variables, as they are computed at an instant."""
         return self.stores.resolve(self.snapped(nodes, passes_delays))
 
+    def as_symbols(self, nodes: list[Node]) -> list[Node]:
+        """Return a symbol for each node's value at an instant. A comparison of these symbols is no time event."""
+        symbols = [symbol(node.shape, node.kind) for node in nodes]
+        self.stores.resolve.new.update(zip(symbols, self.at_instant(nodes), strict=True))
+        return symbols
+
     def within_step(self, nodes: Iterable[Node]) -> list[Node]:
         """Return the nodes over the variables, as they are computed during a step, in which no jump changes sides."""
         return self.stores.resolve(self.with_sides(nodes))

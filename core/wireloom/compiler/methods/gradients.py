@@ -57,7 +57,7 @@ class SampledStates(NamedTuple):
 class LossGradient:
     """Differentiates a scalar loss with respect to the trained states, within one instant.
 
-    `held` maps the symbol of each held output to its task, in the order of computation. `due(task)` returns whether
+    `held` maps the symbol of each held output to its task. `due(task)` returns whether
     that task samples at this instant, or None if it always does when the trainer runs. `sampled`
     is called only to go back through time.
     """
@@ -81,11 +81,23 @@ class LossGradient:
         self._as_held: dict[Node, Node] = {}
         """The samples of other clocks, which a study that differentiates the training must see as held."""
 
-    def _through_samples(self, sources: Iterable[Node]) -> Substitution:
+    def _samples_behind(self, roots: list[Node]) -> dict[Node, Task]:
+        """Return the held outputs that some nodes read, also by way of other held outputs, in computing order."""
+        seen: set[Node] = set()
+        found: dict[Node, Task] = {}
+        while roots:
+            nodes = walk(roots, seen)
+            seen.update(nodes)
+            samples = {node: self._held[node] for node in nodes if node in self._held}
+            found |= samples
+            roots = [task.value for task in samples.values() if task.value is not None]
+        return dict(sorted(found.items(), key=lambda item: item[1].place))
+
+    def _through_samples(self, roots: list[Node], sources: Iterable[Node]) -> list[Node]:
         """A held output is a symbol, which would stop the gradient. Give it the derivative of what it samples."""
         through_samples = Substitution({})
         reached = set(sources)
-        for sample, task in self._held.items():
+        for sample, task in self._samples_behind(roots).items():
             if task.value is not None and not reached.isdisjoint(walk([task.value])):
                 (fresh,), is_due = through_samples([task.value]), self._due(task)
                 differentiable = fresh if is_due is None else where(is_due, fresh, stop_gradient(fresh))
@@ -93,7 +105,7 @@ class LossGradient:
                 reached.add(sample)
                 if is_due is not None:
                     self._as_held[through_samples.new[sample]] = sample
-        return through_samples
+        return through_samples(roots)
 
     def __call__(self, loss: Any, past: Any = None) -> dict[str, Tree]:
         """Return the gradient of the loss, by the path of each trained state.
@@ -103,7 +115,7 @@ class LossGradient:
         states: list[Node] = []
         way_back = None
         if past is None:
-            (loss,) = self._through_samples(self._sources)([self._scalar(loss)])
+            (loss,) = self._through_samples([self._scalar(loss)], self._sources)
         else:
             loss, states, way_back = self._way_back(loss)
         # The checks that derivative rules make are not the trainer's. A slope that does not exist is NaN.
@@ -147,8 +159,8 @@ class LossGradient:
     def _way_back(self, loss: Any) -> tuple[Node, list[Node], ThroughTime]:
         """Return the loss as it is differentiated, the states on its way back through time, and that way."""
         sampled = self._sampled()
-        through_samples = self._through_samples([*self._sources, *sampled.updates])
-        loss, *values = through_samples([self._scalar(loss), *sampled.updates.values()])
+        roots = [self._scalar(loss), *sampled.updates.values()]
+        loss, *values = self._through_samples(roots, [*self._sources, *sampled.updates])
         updates = dict(zip(sampled.updates, values, strict=True))
         states = states_between(self._sources, updates, loss)
         for path in (sampled.elsewhere[state] for state in states if state in sampled.elsewhere):

@@ -11,7 +11,7 @@ from wireloom.compiler.flatten.flat import FlatBlock
 from wireloom.compiler.methods.draws import Draw, Rng, stream_key
 from wireloom.compiler.schedule.tasks import MANY_BLOCKS, Task
 from wireloom.ir.checks import Check
-from wireloom.ir.node import SYMBOL, Node, Shape, constant, symbol, walk
+from wireloom.ir.node import SYMBOL, Node, Shape, constant, dependents, symbol, walk
 from wireloom.ir.primitives.elementwise import cast, is_number
 from wireloom.ir.trees import Tree, leaves, mapped, outline
 from wireloom.model.blocks.block import Block
@@ -89,6 +89,7 @@ class _Trace:
             assumed=assumed,
             side_effects=side_effects,
             owner=task,
+            kind=_trainer_kind(call) if task.block.trains else None,
         )
         if result is None and call.defaults is not None:
             result = {}
@@ -116,17 +117,20 @@ class Template:
         self._answers = assumed.answers
         tests = walk(self._answers)
         rest = walk([*leaves(trace.result), *(check.fails for check in trace.checks)], set(tests))
-        self._tests = [node for node in tests if node.args]
+        unknowns = [node for node in (*tests, *rest) if node.op is SYMBOL]
+        varying = dependents([*tests, *rest], unknowns)
+        self._tests = [node for node in tests if node.args and node in varying]
         """The operations that compute the conditions on parameters, in order."""
-        self._steps = [node for node in rest if node.args]
+        self._steps = [node for node in rest if node.args and node in varying]
         """The other operations, in order."""
-        self._known = {node: node for node in (*tests, *rest) if not node.args}
+        self._known = {node: node for node in (*tests, *rest) if not (node.args and node in varying)}
         self._numbers = [(name, node) for name, node in own.items() if node in self._known]
         expected = {*self._symbols, *own.values(), *trace.draws.values()}
-        if any(node.op is SYMBOL and node not in expected for node in self._known):
+        if not expected.issuperset(unknowns):
             raise HiddenState("a value that another call has kept")
-        for node in self._steps:
-            check_size(node.shape)
+        for node in rest:
+            if node.args:
+                check_size(node.shape)
 
     def apply(self, task: Task, arguments: list[Node]) -> Applied | None:
         """Return what the method gives for a block, or None if its parameters lead down other branches."""
@@ -162,6 +166,18 @@ def _fingerprint(value: Any) -> Hashable:
     if isinstance(value, tuple | list) and len(value) <= _COMPARED_SIZE:
         return kind, *map(_fingerprint, value)
     return kind, id(value)
+
+
+def _trainer_kind(call: MethodCall) -> Hashable:
+    """Return a key that a method's calls share if their trainers differ only in parameters and in what they train.
+
+    Such trainers share the search for hidden state. They cannot share a trace, since a method sees the names of the
+    trained states, and may treat each in its own way.
+    """
+    block = call.task.block.block
+    spec = type(block).spec
+    fields = [_fingerprint(value) for name, value in vars(block).items() if name not in (spec.trains, *spec.params)]
+    return id(call.task.method), *fields, *(value is None for value in call.values.values())
 
 
 class _TraceGroup(NamedTuple):

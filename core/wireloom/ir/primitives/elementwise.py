@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from wireloom.ir.node import CONSTANT, DTYPES, Node, Operand, Primitive, constant
-from wireloom.ir.primitives.movement import VIEW, as_node, broadcast_to, unbatched, uniform_value
+from wireloom.ir.primitives.movement import VIEW, as_node, broadcast_shapes, broadcast_to, unbatched, uniform_value
 
 Slope = Callable[..., Node] | None
 """(d, y, *args): d times the derivative of the result y with respect to one argument. None stands for zero."""
@@ -21,12 +21,15 @@ def apply(op: Primitive, args: Sequence[Node], kind: str, attr: Any = None) -> N
     known = True
     has_repeats = False
     for arg in args:
-        known = known and arg.op is CONSTANT
+        if arg.op is not CONSTANT:
+            known = False
         if arg.shape:
-            has_repeats = has_repeats or (arg.op is VIEW and not any(arg.attr[0]))
-            if shape and arg.shape != shape:
+            if arg.op is VIEW and not any(arg.attr[0]):
+                has_repeats = True
+            if not shape:
+                shape = arg.shape
+            elif arg.shape != shape:
                 shape, has_repeats = _common_shape(shape, arg.shape), True
-            shape = shape or arg.shape
     if has_repeats:
         scalars = [uniform_value(arg) for arg in args]
         if all(scalar is not None for scalar in scalars):
@@ -42,7 +45,7 @@ def apply(op: Primitive, args: Sequence[Node], kind: str, attr: Any = None) -> N
 
 def _common_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     try:
-        return np.broadcast_shapes(a, b)
+        return broadcast_shapes(a, b)
     except ValueError:
         raise ValueError(f"shapes {a} and {b} cannot be broadcast together") from None
 
@@ -109,7 +112,7 @@ def _simplify_where(condition: Node, a: Node, b: Node) -> Node | None:
     if a is not b and (condition.op is not CONSTANT or condition.shape):
         return None
     chosen = a if a is b or condition.attr else b
-    return broadcast_to(chosen, np.broadcast_shapes(condition.shape, a.shape, b.shape))
+    return broadcast_to(chosen, broadcast_shapes(condition.shape, a.shape, b.shape))
 
 
 def _simplify_logic(neutral: bool) -> Callable[[Node, Node], Node | None]:

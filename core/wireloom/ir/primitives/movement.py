@@ -12,6 +12,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from wireloom.ir.node import CONSTANT, DTYPES, Node, Operand, Primitive, Shape, constant
 
+broadcast_shapes = lru_cache(1024)(np.broadcast_shapes)
+"""NumPy's own makes an array of each shape, which takes longer than making a node."""
+
 
 def as_node(value: Operand) -> Node:
     """Convert a number, an array or nested lists to a node. A node is returned as it is."""
@@ -41,32 +44,44 @@ def strided(x: Node) -> tuple[Node, Shape, int]:
     return (x.args[0], x.attr[0], x.attr[1]) if x.op is VIEW else (x, dense_strides(x.shape), 0)
 
 
+@lru_cache(1024)
+def _reach(shape: Shape, strides: Shape) -> tuple[Shape, int, int, bool]:
+    """Describe a view: its strides with 0 for axes of length 1, its lowest and highest position, and if it repeats."""
+    axes = [(length, 0 if length == 1 else stride) for length, stride in zip(shape, strides, strict=True)]
+    reaches = [(length - 1) * stride for length, stride in axes]
+    lowest = sum(reach for reach in reaches if reach < 0)
+    has_repeats = any(length > 1 and not stride for length, stride in axes)
+    return tuple(stride for _, stride in axes), lowest, sum(reaches) - lowest, has_repeats
+
+
+@lru_cache(1024)
+def _even_spacing(shape: Shape, strides: Shape) -> int | None:
+    """Return the distance from each element of a view to the next, or None if that varies."""
+    steps = [(own, unit) for own, unit in zip(strides, dense_strides(shape), strict=True) if unit]
+    spacing = steps[-1][0] if steps else 0
+    return spacing if all(own == spacing * unit for own, unit in steps) else None
+
+
 def view(x: Node, shape: Shape, strides: Shape, offset: int = 0) -> Node:
     """Return the array whose element at an index is element offset + index @ strides of x, flattened."""
-    size = math.prod(shape)
-    if size == 0:
+    if 0 in shape:
         return constant(np.empty(shape, x.dtype))
-    if 1 in shape:
-        strides = tuple(0 if length == 1 else stride for length, stride in zip(shape, strides, strict=True))
+    strides, lowest, highest, has_repeats = _reach(shape, strides)
     if x.op is VIEW:
         # A view of an evenly spaced view is a view of the base.
-        base, inner, start = strided(x)
-        steps = [(own, unit) for own, unit in zip(inner, dense_strides(x.shape), strict=True) if unit]
-        scale = steps[-1][0] if steps else 0
-        if all(own == scale * unit for own, unit in steps):
-            return view(base, shape, tuple(scale * stride for stride in strides), start + scale * offset)
+        inner, start = x.attr
+        if (scale := _even_spacing(x.shape, inner)) is not None:
+            return view(x.args[0], shape, tuple([scale * stride for stride in strides]), start + scale * offset)
     elif x.op is CONCATENATE:
         # A view that lies within one piece is a view of that piece.
-        reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-        low, high = offset + sum(r for r in reaches if r < 0), offset + sum(r for r in reaches if r > 0)
         row = x.size // x.shape[0]
-        piece = bisect_right(x.attr, low // row) - 1
-        if high < x.attr[piece + 1] * row:
+        piece = bisect_right(x.attr, (offset + lowest) // row) - 1
+        if offset + highest < x.attr[piece + 1] * row:
             return view(x.args[piece], shape, strides, offset - x.attr[piece] * row)
     if shape == x.shape and offset == 0 and strides == dense_strides(shape):
         return x
     node = Node(VIEW, (x,), (strides, offset), shape, x.kind)
-    if x.op is CONSTANT and all(stride or length == 1 for length, stride in zip(shape, strides, strict=True)):
+    if x.op is CONSTANT and not has_repeats:
         return constant(_view_value(node, x.attr))
     return node
 
@@ -74,7 +89,10 @@ def view(x: Node, shape: Shape, strides: Shape, offset: int = 0) -> Node:
 def _view_value(node: Node, x: np.ndarray) -> np.ndarray:
     strides, offset = node.attr
     flat = np.ravel(x)
-    return as_strided(flat[offset:], node.shape, [stride * flat.itemsize for stride in strides], writeable=False)
+    size = flat.itemsize
+    value = np.ndarray(node.shape, flat.dtype, flat, offset * size, [stride * size for stride in strides])
+    value.flags.writeable = False
+    return value
 
 
 def view_positions(node: Node) -> np.ndarray:
@@ -118,7 +136,7 @@ def broadcast_to(x: Node, shape: Shape) -> Node:
     """Repeat x as NumPy's broadcasting does."""
     if x.shape == shape:
         return x
-    if np.broadcast_shapes(x.shape, shape) != shape:
+    if broadcast_shapes(x.shape, shape) != shape:
         raise ValueError(f"cannot broadcast shape {x.shape} to {shape}")
     base, strides, offset = strided(x)
     return view(base, shape, (0,) * (len(shape) - x.ndim) + strides, offset)

@@ -1,7 +1,8 @@
 """Vectorizes: merges like operations into array operations, so code grows with their kinds and not their number."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
@@ -33,6 +34,7 @@ _MOST_GROUPS = 8
 _MOST_UNUSED = 8
 """A source is copied whole if it is at most this many times as large as the elements that are picked from it."""
 _TYPE = attrgetter("shape", "kind")
+_OPERATION = attrgetter("subtree.operation")
 
 
 def merge(families: Sequence[Sequence[Node]]) -> list[Node]:
@@ -47,22 +49,64 @@ def merge(families: Sequence[Sequence[Node]]) -> list[Node]:
         alike = Substitution({}, lambda node, args: builders[node](*args) if node in builders else rebuild(node, args))
         families = [alike(family) for family in families]
         order = walk(root for family in families for root in family)
-    new: dict[Node, Node] = {}
+    merged = _Merged()
     for group in _groups(order, families):
-        first = group[0]
-        if len(group) == 1:
-            rebuilt = rebuild(first, [new[arg] for arg in first.args])
-            new[first] = as_gather(rebuilt) if rebuilt.size == len(rebuilt.args) else rebuilt
+        if len(group) > 1:
+            merged.add(group)
             continue
-        operands = [tuple(map(new.__getitem__, member.args)) for member in group]
-        distinct = list(dict.fromkeys(operands))
-        args = [side_by_side(column) for column in zip(*distinct, strict=True)]
-        base, strides, offset = strided(first.op.batch(first, len(distinct), *args))  # type: ignore[misc]
-        views = {
-            key: view(base, first.shape, strides[:-1], offset + at * strides[-1]) for at, key in enumerate(distinct)
-        }
-        new.update(zip(group, map(views.__getitem__, operands), strict=True))
-    return [side_by_side([new[root] for root in family]) for family in families]
+        (node,) = group
+        rebuilt = rebuild(node, [merged[arg] for arg in node.args])
+        merged[node] = (
+            as_gather(rebuilt) if rebuilt.op is CONCATENATE and rebuilt.size == len(rebuilt.args) else rebuilt
+        )
+    return [merged.side_by_side(tuple(family)) for family in families]
+
+
+class _Merged(dict[Node, Node]):
+    """What each node has become. The member of a group becomes a view of the group's array.
+
+    Most groups are read only as a whole, by the next group. So a member's view is made when it is asked for.
+    """
+
+    def __init__(self) -> None:
+        self._arrays: dict[tuple[Node, ...], Node] = {}
+        """The array of each group whose members are just its slices along the last axis, in order."""
+        self._places: dict[Node, tuple[Node, int]] = {}
+        """For each member of those groups, the array and the number of its slice."""
+
+    def __missing__(self, member: Node) -> Node:
+        self[member] = _slice(*self._places[member])
+        return self[member]
+
+    def side_by_side(self, nodes: tuple[Node, ...]) -> Node:
+        return self._arrays[nodes] if nodes in self._arrays else side_by_side([self[node] for node in nodes])
+
+    def add(self, group: list[Node]) -> None:
+        """Compute a group by one array operation. Members whose arguments have become the same share a slice."""
+        first = group[0]
+        columns = list(zip(*[member.args for member in group], strict=True))
+        if any(column in self._arrays for column in columns):
+            places: Sequence[int] = range(len(group))
+            args = [self.side_by_side(column) for column in columns]
+        else:
+            distinct: dict[tuple[Node, ...], int] = {}
+            places = [distinct.setdefault(tuple(map(self.__getitem__, each.args)), len(distinct)) for each in group]
+            args = [side_by_side(column) for column in zip(*distinct, strict=True)]
+        count = args[0].shape[-1]
+        array = first.op.batch(first, count, *args)  # type: ignore[misc]
+        # A slice of a constant or of a concatenation can be simpler than a view.
+        if count == len(group) and strided(array)[0].op not in (CONSTANT, CONCATENATE):
+            self._arrays[tuple(group)] = array
+            self._places.update({member: (array, place) for place, member in enumerate(group)})
+        else:
+            slices = [_slice(array, place) for place in range(count)]
+            self.update(zip(group, map(slices.__getitem__, places), strict=True))
+
+
+def _slice(array: Node, place: int) -> Node:
+    """Return array[..., place]."""
+    base, strides, offset = strided(array)
+    return view(base, array.shape[:-1], strides[:-1], offset + place * strides[-1])
 
 
 def _ways_to_make_alike(order: list[Node]) -> dict[Node, Callable[..., Node]]:
@@ -78,62 +122,99 @@ def _ways_to_make_alike(order: list[Node]) -> dict[Node, Callable[..., Node]]:
     return builders
 
 
+@dataclass(eq=False, slots=True)
+class _Subtree:
+    """What nodes have in common that are made by the same operations from leaves of the same shapes."""
+
+    height: int
+    operation: Hashable
+    """The last operation, with its height and the types of its arguments. None if it cannot be merged."""
+    fewest: int
+    """How many such operations are worth merging."""
+
+
+@dataclass(eq=False, slots=True)
+class _Role:
+    """What nodes have in common that have the same subtree, and the same place in users that have the same role."""
+
+    subtree: _Subtree
+    count: int = 0
+    of_args: list["_Role"] | None = None
+
+
+def _subtrees(order: list[Node]) -> dict[Node, _Subtree]:
+    known: dict[Hashable, _Subtree] = {}
+    subtrees: dict[Node, _Subtree] = {}
+    subtree_of = subtrees.__getitem__
+    for node in order:
+        op, args = node.op, node.args
+        attr = node.attr if args and op is not VIEW else None
+        key = (op, attr, node.shape, node.kind, *map(subtree_of, args))
+        if (subtree := known.get(key)) is None:
+            is_operation = bool(args) and op is not VIEW
+            height = max((subtrees[arg].height for arg in args), default=0) + is_operation
+            operation = (*key[:4], height, *map(_TYPE, args)) if is_operation and op.batch else None
+            subtree = known[key] = _Subtree(height, operation, _MANY_CALLS if op.expansion else MANY)
+        subtrees[node] = subtree
+    return subtrees
+
+
+def _roles(order: list[Node], families: Sequence[Sequence[Node]]) -> dict[Node, _Role]:
+    """Give each node its role in its last user. Nodes of one role have evenly spaced arguments, and need no gather."""
+    subtrees = _subtrees(order)
+    roles: dict[Node, _Role] = {}
+    for family in families:
+        own = {subtree: _Role(subtree) for subtree in {subtrees[root] for root in family}}
+        roles |= {root: own[subtrees[root]] for root in family}
+    for node in reversed(order):
+        role = roles[node]
+        role.count += 1
+        if role.of_args is None:
+            role.of_args = [_Role(subtrees[arg]) for arg in node.args]
+        for position, arg in enumerate(node.args):
+            if arg not in roles:
+                roles[arg] = role.of_args[position]
+    return roles
+
+
 def _groups(order: list[Node], families: Sequence[Sequence[Node]]) -> list[list[Node]]:
     """Split the nodes into groups that can each be computed by one array operation, in dependency order.
 
-    Nodes are grouped by the strictest of three criteria that gives a large enough group: the same `role` in their
-    users, the same `subtree` of operations below them, or just the same `operation` at the same height in the graph.
+    Nodes are grouped by the strictest of three criteria that gives a large enough group: the same role, the same
+    subtree, or just the same operation.
     """
     if len(order) < 2 * MANY:
         return [[node] for node in order]
-    ids: dict[Hashable, int] = {}
-    height: dict[Node, int] = {}
-    operation: dict[Node, int] = {}
-    subtree: dict[Node, int] = {}
-    key: tuple[Any, ...]
-    for node in order:
-        args = node.args
-        if not args:
-            height[node] = 0
-            key = (node.op, node.shape)
-        elif node.op is VIEW:
-            height[node] = height[args[0]]
-            key = (subtree[args[0]], node.shape)
+    roles = list(map(_roles(order, families).__getitem__, order))
+    rest = [role for role in dict.fromkeys(roles) if role.subtree.operation]
+    totals = _counts(rest, _OPERATION)
+    groups: dict[Hashable, tuple[int, list[Node]]] = {}
+    group_of: dict[_Role, list[Node]] = {}
+    for criterion in id, attrgetter("subtree"), _OPERATION:
+        counts = _counts(rest, criterion)
+        for role in rest:
+            subtree = role.subtree
+            least = subtree.fewest if criterion is _OPERATION else max(MANY, totals[subtree.operation] // _MOST_GROUPS)
+            if counts[key := criterion(role)] >= least:
+                _, group_of[role] = groups.setdefault(key, (subtree.height, []))
+        rest = [role for role in rest if role not in group_of]
+    by_height: dict[int, list[list[Node]]] = defaultdict(list)
+    for height, group in groups.values():
+        by_height[height].append(group)
+    for node, role in zip(order, roles, strict=True):
+        if role in group_of:
+            group_of[role].append(node)
         else:
-            height[node] = level = 1 + max(map(height.__getitem__, args))
-            own = ids.setdefault((node.op, node.attr, node.kind, level, *map(_TYPE, args)), len(ids))
-            if node.op.batch:
-                operation[node] = own
-            key = ("subtree", own, *map(subtree.__getitem__, args))
-        subtree[node] = ids.setdefault(key, len(ids))
-    # Nodes with the same role in their users have evenly spaced arguments, which need no gather.
-    role: dict[Node, Hashable] = {
-        root: (number, subtree[root]) for number, family in enumerate(families) for root in family
-    }
-    for node in reversed(order):
-        own = ids.setdefault(role[node], len(ids))
-        for position, arg in enumerate(node.args):
-            if arg not in role:
-                role[arg] = (own, position, subtree[arg])
-    groups: dict[Hashable, list[Node]] = defaultdict(list)
-    rest = list(operation)
-    totals = Counter(operation.values())
-    criteria: list[Mapping[Node, Hashable]] = [role, subtree, operation]
-    for stage, criterion in enumerate(criteria):
-        keys = list(map(criterion.__getitem__, rest))
-        counts = Counter(keys)
-        left = []
-        for node, kind in zip(rest, keys, strict=True):
-            fewest = _MANY_CALLS if node.op.expansion else MANY
-            least = fewest if criterion is operation else max(MANY, totals[operation[node]] // _MOST_GROUPS)
-            if counts[kind] >= least:
-                groups[stage, kind].append(node)
-            else:
-                left.append(node)
-        rest = left
-    merged = {node for group in groups.values() for node in group}
-    alone = [[node] for node in order if node not in merged]
-    return sorted([*groups.values(), *alone], key=lambda group: height[group[0]])
+            by_height[role.subtree.height].append([node])
+    return [group for height in sorted(by_height) for group in by_height[height]]
+
+
+def _counts(roles: list[_Role], criterion: Callable[[_Role], Hashable]) -> dict[Hashable, int]:
+    """Count the nodes of some roles by a criterion."""
+    counts: dict[Hashable, int] = defaultdict(int)
+    for role in roles:
+        counts[criterion(role)] += role.count
+    return counts
 
 
 def as_gather(node: Node) -> Node:
