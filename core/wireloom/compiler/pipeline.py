@@ -112,6 +112,8 @@ class Build:
     """What the last run has worked out from its times, for the next run with the same times."""
     reducers: Cache = field(default_factory=Cache)
     """The traced probes of the last runs, as compiled programs."""
+    analyses: Cache = field(default_factory=Cache)
+    """What studies have worked out from the assembly alone."""
     _programs: dict[tuple[LoopOptions, Backend], tuple[TimeLoop, CompiledProgram]] = field(default_factory=dict)
     _condition_builds: Cache = field(default_factory=partial(Cache, KEPT_CONDITION_BUILDS))
 

@@ -184,6 +184,11 @@ class _RandomJumps:
                 self.jumps.append(_Jump(task.block.path, what, gap, matters=gap != -SMALLEST))
 
 
+def _jumps_of(build: Build) -> _RandomJumps:
+    """Return a build's jumps. Finding them takes longer than a trial, so they are kept for the study's next call."""
+    return build.analyses.get(_RandomJumps, lambda: _RandomJumps(build.assembly))
+
+
 def _has_lasting_effect(task: Task) -> bool:
     """Tell whether a task's value is kept. Of resets, only the samples of a triggered subsystem count."""
     if task.role == "reset":
@@ -242,7 +247,7 @@ def fine_roundings(
     refuse_roundings_in_loops(caller, build.signals, _random_nodes(build.signals) if build.signals.loops else ())
     if "jumps" not in build.assembly.added_columns:
         return frozenset()
-    found = _RandomJumps(build.assembly)
+    found = _jumps_of(build)
     settings = study.settings_with_end(build)
     clocks = {clock for jump in found.jumps for clock in jump.clocks}
     settings = settings.updated(record_at=None, record_every=_row_spacing(settings, clocks), progress=False)
@@ -258,7 +263,7 @@ def fine_roundings(
         smoothed -= coarse
 
     start = 0
-    for jump in _RandomJumps(build.assembly).jumps:
+    for jump in _jumps_of(build).jumps:
         span = slice(start, start + 3 * jump.gap.size)
         start = span.stop
         if problem := _problem(jump, Spreads(spreads.t, spreads.values[:, span], spreads.std[:, span])):
