@@ -1,5 +1,7 @@
 """Adaptive steps see waves, pulses and small changes that the states' sizes give no hint of."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -21,6 +23,15 @@ def integral(slope, first=0.0, **parameters):
 def test_ten_minutes_of_mains_power_adds_up(phase):
     meter = integral(f"2*sin(100*pi*{phase})*sin(100*pi*{phase} - 0.5)")
     assert_allclose(meter.run(t_end=600).final["x"], 600 * np.cos(0.5), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("wave", "n"), [("sin(t)**400", 400), ("sin(t)**n", 4000), ("(0.5 - cos(2*t)/2)**(n/2)", 4000)]
+)
+def test_a_high_power_of_a_sine_is_a_train_of_pulses(wave, n):
+    area = integral(wave, n=float(n)).run(t_end=200 * np.pi).final["x"]
+    # Wallis's integral. To miss one of the 200 pulses would cost 5e-3.
+    assert_allclose(area, 200 * np.pi * (math.comb(n, n // 2) / 2**n), rtol=5e-4)
 
 
 def test_a_rectified_current_adds_up():

@@ -15,11 +15,12 @@ from wireloom.dynamics.solvers.trials import StepSpan
 from wireloom.dynamics.solvers.vector_math import RECIPROCAL_SCALE, larger, rough_reciprocal, smaller
 from wireloom.dynamics.system import Part
 from wireloom.ir.elementary.exponential import COSH, EXP, EXP2, EXPM1, SINH, TANH
+from wireloom.ir.elementary.powers import POWER
 from wireloom.ir.elementary.special import ERF
 from wireloom.ir.elementary.trigonometric import COS, SIN
-from wireloom.ir.node import Node, dependents, rebuild, rewrite, symbol, walk
-from wireloom.ir.primitives.elementwise import bit_or, cast, fma, where
-from wireloom.ir.primitives.movement import full
+from wireloom.ir.node import CONSTANT, Node, dependents, rebuild, rewrite, symbol, walk
+from wireloom.ir.primitives.elementwise import bit_or, cast, fma, sqrt, where
+from wireloom.ir.primitives.movement import full, ravel
 from wireloom.ir.primitives.newton import residuals_at_roots
 from wireloom.ir.primitives.reductions import reduce
 from wireloom.ir.program import Variable, assign, loop, repeat, when
@@ -29,6 +30,8 @@ _STEEP = EXP, EXP2, EXPM1, SINH, COSH, TANH, ERF
 
 PHASE_STRIDE = 1.2
 """The radians that a phase should advance in a step at most. Steps of that length keep time with no low harmonic."""
+PLAIN_POWER = 16.0
+"""The power n of a sine is a train of pulses, of width 1/sqrt(n). Above this power, the stride shrinks with that."""
 EXPONENT_STRIDE = 2.0
 DISTANCE_SHARE = 0.5
 """An exponent should change in a step by at most that stride, and this share of its distance from 0."""
@@ -65,7 +68,10 @@ class Resolution:
         self._system = system
         self.calls = [node for node in order if node in moving and node.op in (*_PERIODIC, *_STEEP)] + pulses
         """The calls of those functions whose arguments move during a step."""
-        self._arguments = Part([call.args[0] for call in self.calls])
+        self._powers = [node for node in order if node in moving and _is_high_power_of_wave(node, moving)]
+        sharpness = _sharpness_of_sines(self._powers)
+        arguments = [call.args[0] * sharpness[call] if call in sharpness else call.args[0] for call in self.calls]
+        self._arguments = Part(arguments)
 
     def judge(self, step: StepSpan, x: Node, new: Node, wanted: Node, shortest: Node) -> Resolved:
         """Judge a step from x to new. Its error allows a next step of `wanted`, and `shortest` is always allowed."""
@@ -105,8 +111,8 @@ class Resolution:
         def shifted(node: Node, args: list[Node]) -> Node:
             return rebuild(node, args) + shifts[node] if node in shifts else rebuild(node, args)
 
-        # An exponential that is too small to show in the slope now may be raised by what moves its argument.
-        exponents = [call.args[0] for call in self.calls if call.op in _STEEP]
+        # An exponential or a power that is too small to show in the slope now may be raised by what moves its argument.
+        exponents = [call.args[0] for call in (*self.calls, *self._powers) if call.op not in _PERIODIC]
         watched = Part(rewrite([*self._system.derivative.values, *self._also_affected, *exponents], {}, shifted))
         sizes = {shift: _uneven(shift, place) for place, shift in enumerate(shifts.values())}
         lasts = [Variable.holding(full(value.shape, 0.0)) for value in watched.values]
@@ -129,6 +135,26 @@ class Resolution:
         problem = self._problem
         duration = problem.horizon - self._system.t_start.get()
         return abs(swing) * duration <= (problem.state_atols if problem.atol is None else problem.atol)
+
+
+def _is_high_power_of_wave(node: Node, moving: set[Node]) -> bool:
+    """Tell whether a node raises something made of sines to a fixed power that may be high."""
+    if node.op is not POWER or node.args[1] in moving:
+        return False
+    base, exponent = node.args
+    if exponent.op is CONSTANT and np.all(abs(exponent.attr) <= PLAIN_POWER):
+        return False
+    return any(each.op in _PERIODIC and each in moving for each in walk([base]))
+
+
+def _sharpness_of_sines(powers: list[Node]) -> dict[Node, Node]:
+    """Return for each sine under those powers how many times more finely its phase must be followed."""
+    sharpness: dict[Node, Node] = {}
+    for base, exponent in (power.args for power in powers):
+        factor = sqrt(larger(reduce("max", ravel(abs(exponent))) * (1 / PLAIN_POWER), 1.0))
+        for sine in (node for node in walk([base]) if node.op in _PERIODIC):
+            sharpness[sine] = larger(sharpness[sine], factor) if sine in sharpness else factor
+    return sharpness
 
 
 def _uneven(like: Node, place: int) -> np.ndarray:
