@@ -13,6 +13,7 @@ from study_diagrams import TIGHT, diagram
 import wireloom as wl
 from wireloom.studies.linearize.pade import pade
 from wireloom.studies.linearize.zeros import invariant_zeros
+from wireloom_blocks import TransferFunction
 
 OMEGA = np.array([0.3, 2.0, 11.0])
 S = 1j * OMEGA
@@ -154,6 +155,15 @@ def test_margins_are_those_of_python_control(num, den):
     assert_allclose([found.gain, found.phase, found.phase_crossover, found.gain_crossover], expected, 1e-6, 1e-9)
     assert found.stable == (control.feedback(system).poles().real < 0).all()
     assert ("NOT STABLE" in found.summary()) != found.stable
+
+
+def test_a_loop_without_roll_off_may_have_its_gain_margin_at_infinity():
+    # With the gain k, the closed loop has its pole at -(2 + k)/(1 - k/2).
+    d = wl.Diagram()
+    d.add("y", TransferFunction(num=[-0.5, 1], den=[1, 2]), inputs=["-y"])
+    found = wl.margins(d, "y")
+    assert (found.gain, found.phase_crossover) == (pytest.approx(2), np.inf)
+    assert found.plot().axes
 
 
 def test_the_delay_margin_puts_the_loop_on_the_edge():

@@ -71,7 +71,7 @@ def draw_linear_model(figure: Figure, model: "LinearModel") -> Figure:
 def draw_margins(figure: Figure, margins: "Margins") -> Figure:
     """Left: Bode's diagram of the open loop, with the crossovers. Right: Nyquist's diagram."""
     axes = _bode_and_plane(figure)
-    crossovers = [w for w in (margins.gain_crossover, margins.phase_crossover) if w > 0]
+    crossovers = [w for w in (margins.gain_crossover, margins.phase_crossover) if 0 < w < np.inf]
     low, high = (min(crossovers) / 100, max(crossovers) * 10) if crossovers else margins.omega[[0, -1]]
     searched = margins.omega[(low <= margins.omega) & (margins.omega <= high)]
     omega = np.union1d(searched, np.geomspace(low, min(high, margins.omega[-1]), 400))
@@ -82,7 +82,7 @@ def draw_margins(figure: Figure, margins: "Margins") -> Figure:
         ("gain", margins.phase_crossover, f"gain margin {margins.gain:.3g}"),
         ("phase", margins.gain_crossover, f"phase margin {margins.phase:.3g}°"),
     ):
-        for side in ("gain", "phase") if frequency > 0 else ():
+        for side in ("gain", "phase") if 0 < frequency < np.inf else ():
             colour = "C1" if name == "gain" else "C2"
             axes[side].axvline(frequency, color=colour, linestyle="--", label=label if side == "gain" else None)
     plane = axes["plane"]

@@ -102,6 +102,8 @@ def margins(
     ends = [0.0, *([math.pi / fine.dt] if fine.dt else [])]
     real += [end for end in ends if _is_finite_at(fine, end)]
     gains = {w: -1 / value.real for w in real if (value := response(w)).real < 0}
+    if fine.dt is None and not sum(hybrid.delays) and fine.D.item() < 0:
+        gains[math.inf] = -1 / fine.D.item()  # Without roll-off, a pole can change sides through infinity.
     phases = {w: math.degrees(np.angle(-response(w))) for w in unit}
     phase_crossover = min(gains, key=lambda w: abs(math.log(gains[w])), default=math.nan)
     gain_crossover = min(phases, key=lambda w: abs(phases[w]), default=math.nan)
