@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import sici
 from wiring import SOLVERS, assert_same_bits_however_run, integral, wire
 
 import wireloom as wl
-from wireloom_blocks import Delay, Pulse, Quantizer, Ramp, SampleHold, Saturation, Step, Table
+from wireloom_blocks import Delay, Integrator, Pulse, Quantizer, Ramp, SampleHold, Saturation, Step, Table
 
 AREAS = {
     "t > 7.3 and t <= 7.3001": 1e-4,
@@ -195,3 +196,16 @@ def test_step_control_takes_care_over_jumps_that_are_not_located(solver, wave):
     result = wire(x=integral(f"floor({wave})"), **delayed).run(t_end=20, solver=solver)
     # Each of the six jumps may cost about the tolerance.
     assert result.final["x"] == pytest.approx(-3 * np.pi, rel=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{}, {"solver": "stiff"}, {"dt": 0.001}])
+def test_a_condition_in_time_spares_its_branch_the_point_where_that_has_no_value(settings):
+    areas = {
+        "sin(t)/t if t > 0 else 1": sici(2)[0],
+        "sin(t - 1)/(t - 1) if t != 1 else 1": 2 * sici(1)[0],
+        "(1 - t)*log(1 - t) if t < 1 else 0": -0.25,
+        "exp(-1/t)/t**2 if t > 0 else 0": np.exp(-0.5),
+        "(t % 0.1)**1.5": 20 * 0.1**2.5 / 2.5,
+    }
+    final = wire(x=(Integrator(), f"[{', '.join(areas)}]")).run(t_end=2, **settings).final
+    assert_allclose(final["x"], list(areas.values()), rtol=1e-4)

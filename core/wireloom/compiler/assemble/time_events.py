@@ -11,6 +11,7 @@ import numpy as np
 
 from wireloom.compiler.schedule.white_noise import is_linear
 from wireloom.dynamics.timebase import ROUNDING, time_tolerance
+from wireloom.ir.elementary.powers import POWER
 from wireloom.ir.elementary.remainders import FLOOR_DIVIDE, FMOD, REMAINDER
 from wireloom.ir.node import Node, Substitution, constant, rebuild, symbol
 from wireloom.ir.primitives import elementwise as e
@@ -21,6 +22,8 @@ from wireloom.ir.primitives.reductions import REDUCE
 
 MOST_CANDIDATES = 32
 """The longest axis along which the largest or smallest element is followed."""
+PARTIAL = {"sqrt", "power", "log", "log2", "log10", "log1p", "arcsin", "arccos", "arccosh", "arctanh", "root", "call"}
+"""The names of the primitives that are NaN for some numbers."""
 _PAST_SLACK = 1.25
 """So many slacks after a jump, the time is no longer on it, however that sum is rounded."""
 
@@ -81,7 +84,9 @@ class JumpRewriter:
         self._lines = {time: LinearInTime(time, constant(0.0), constant(1.0))}
         self._jumping: set[Node] = set()
         """The nodes that depend on a jump."""
-        self.rewrite = Substitution({}, self._rule)
+        self._partial: set[Node] = set()
+        """The nodes that move, and may have no value at some times."""
+        self.rewrite = Substitution({}, self._rule_with_values if in_steps else self._rule)
 
     @property
     def times(self) -> list[Node]:
@@ -91,6 +96,25 @@ class JumpRewriter:
     def is_curved(self, node: Node) -> bool:
         """Tell whether a node that has been rewritten moves during a step, and not along a line."""
         return node in self._curved
+
+    def _rule_with_values(self, node: Node, args: list[Node]) -> Node:
+        """Rewrite one node so that it has a value at the very ends of a side, where stages lie too."""
+        if node.op in (e.SQRT, POWER) and node.args[0] in self._jumping and node.args[0] in self._lines:
+            # The root of t % 0.1 must not see that start a rounding below 0.
+            rounding = abs(self._lines[node.args[0]].slope) * self._slack
+            args = [e.where((args[0] < 0) & (args[0] >= -rounding), 0.0, args[0]), *args[1:]]
+        new = self._rule(node, args)
+        if self._is_partial(node):
+            self._partial.add(node)
+            if node.op is e.WHERE and node.kind == "f" and args[0] is not node.args[0]:
+                # As in "sin(t)/t if t > 0 else 1", a condition may be there to spare its branch the time of the jump.
+                return e.where(abs(new) < np.inf, new, node)
+        return new
+
+    def _is_partial(self, node: Node) -> bool:
+        if node.op is e.DIVIDE and (node.args[1] in self._curved or node.args[1] in self._lines):
+            return node in self._curved
+        return (node.op.name in PARTIAL and node in self._curved) or not self._partial.isdisjoint(node.args)
 
     def _rule(self, node: Node, args: list[Node]) -> Node:
         """Rewrite one node, whose arguments have become `args`, and note how it depends on time."""

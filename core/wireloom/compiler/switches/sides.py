@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from wireloom.compiler.assemble.time_events import PARTIAL
 from wireloom.compiler.switches.blending import Weights
 from wireloom.compiler.switches.switch import Switch, on_side
 from wireloom.ir.elementary.friction import FRICTION
@@ -9,9 +10,6 @@ from wireloom.ir.node import Node, Substitution, rebuild
 from wireloom.ir.primitives import elementwise as e
 from wireloom.ir.primitives.callbacks import LIKE
 from wireloom.ir.primitives.movement import broadcast_to
-
-_PARTIAL = {"sqrt", "power", "log", "log2", "log10", "log1p", "arcsin", "arccos", "arccosh", "arctanh", "root", "call"}
-"""The names of the primitives that are NaN for some numbers."""
 
 
 class SideRewriter:
@@ -25,7 +23,7 @@ class SideRewriter:
         self.rewrite = Substitution({}, self._rule)
 
     def _rule(self, node: Node, args: list[Node]) -> Node:
-        if (node.op.name in _PARTIAL and node in self._moving) or not self._may_be_nan.isdisjoint(node.args):
+        if (node.op.name in PARTIAL and node in self._moving) or not self._may_be_nan.isdisjoint(node.args):
             self._may_be_nan.add(node)
         if switch := self._switch_of.get(node):
             return broadcast_to(self._switched(node, args, switch), node.shape)
