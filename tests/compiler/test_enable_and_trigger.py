@@ -206,3 +206,18 @@ def test_slopes_pass_through_enables_holds_and_triggers():
     ends = [modal(1 + step).run(t_end=17, rtol=1e-10).final for step in (-1e-4, 1e-4)]
     for name in names:
         assert moments.std[name][-1] == pytest.approx(abs(ends[1][name] - ends[0][name]) / 2e-4, rel=1e-4)
+
+
+@pytest.mark.parametrize("enable", ["ceil(t) == 2", "1 < t <= 2", "1 < clock <= 2"])
+def test_another_event_at_the_end_of_enable_restarts_nothing(enable):
+    machine = b.StateMachine(states=["before", "after"], transitions=[["before", "after"]])
+    d = wire(
+        clock=(b.Integrator(), 1),
+        s=(sub("x", x=(b.Integrator(), "u"), enable=enable, restart=True), 1),
+        machine=(machine, f"t > 1.5 and not ({enable})"),
+        other=(b.Crossing(), "t - 2"),
+    )
+    result = d.run(t_end=4)
+    assert result.final["s"] == pytest.approx(1)
+    assert result.events["s"].tolist() == pytest.approx([1, 2])
+    assert result.events["machine"].tolist() == pytest.approx([2])

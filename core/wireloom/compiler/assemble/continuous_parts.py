@@ -8,6 +8,7 @@ import numpy as np
 from wireloom.compiler.assemble.guards import DIRECTIONS, as_guard
 from wireloom.compiler.assemble.storage import Location, Store
 from wireloom.compiler.assemble.storage_layout import StorageLayout, by_symbol, checks_of, upstream
+from wireloom.compiler.flatten.gates import LocatedEnable
 from wireloom.compiler.schedule.tasks import Task
 from wireloom.compiler.switches.switching import AddedGuard
 from wireloom.dynamics.faults import Fault
@@ -89,6 +90,9 @@ def guards_of(layout: StorageLayout, stops: list[Task]) -> tuple[Guards | None, 
         remedy = _FOR_NOISE if is_noise else _FOR_COMPARISON if task in added else _FOR_CHATTER
         return Fault(block.path, f"the events of {guard} pile up without end. {remedy}")
 
+    def is_armed(task: Task) -> bool:
+        return task.name in type(task.block.block).armed_guards
+
     def is_of_mode(task: Task) -> bool:
         return bool(added[task].reset) if task in added else task.name in type(task.block.block).mode_guards
 
@@ -102,7 +106,8 @@ def guards_of(layout: StorageLayout, stops: list[Task]) -> tuple[Guards | None, 
         resets=_resets(layout, {(task.block.path, task.name): task.signal for task in declared}, switching.guards),
         code=stores.faults.add(2 * len(directions), explain_endless_events),
         signs=signs,
-        armed=marked(lambda task: task.name in type(task.block.block).armed_guards),
+        armed=marked(is_armed),
+        never_early=marked(lambda task: is_armed(task) or isinstance(task.block.block, LocatedEnable)),
         of_modes=marked(is_of_mode),
         unlisted=marked(lambda task: task.role == "switch"),
         instant_end=Part([reduce("max", stores.vector(ends)[0].values[0])]) if ends else None,
