@@ -190,6 +190,24 @@ def test_a_limit_that_is_a_difference_may_pick_the_state_up_at_0(dt):
             assert highest / size == pytest.approx(1 - gap, abs=1e-5)
 
 
+@pytest.mark.parametrize("high", ["size*(1 - cos(t))", "(1e3*size + size*t**2/4) - 1e3*size"])
+def test_a_limit_may_start_at_0_by_a_cancellation(high):
+    model = wire({"size": 1.0}, x=(b.Integrator(high=high), "2*size")).compile(t_end=2)
+    for size in 1e-12, 1, 1e9:
+        final = model.run(parameters={"size": size}).final["x"]
+        assert final / size == pytest.approx(1 - np.cos(2) if "cos" in high else 1, rel=1e-5)
+
+
+def test_a_huge_limit_that_stands_for_none_hides_no_jump():
+    d = wire(
+        rises=(b.Integrator(low=-1e12, high="1 + (t > 2)"), 1),
+        late=(b.Integrator(high="1e12 if t < 1 else 2 if t < 2.25 else 3"), 1),
+        falls=(b.Integrator(initial=1, low=-1e9, high="2 - 1.5*(t > 2)"), -0.1),
+    )
+    final = d.run(t_end=2.5).final
+    assert [final["rises"], final["late"], final["falls"]] == pytest.approx([1.5, 2.25, 0.45])
+
+
 def test_a_limit_that_jumps_lifts_the_state_in_any_units():
     d = wire(x=(b.Integrator(low="1e-12*(2*(1 < t < 2) - 1)"), 0))
     assert d.run(t_end=3).final["x"] == pytest.approx(1e-12, rel=1e-9, abs=0)

@@ -13,10 +13,15 @@ from wireloom_blocks.dynamics.memory import InputDriven, Stateful
 
 _SLACK = 1e-6
 """How far past a limit x may seem to be while it moves away from that limit, relative to the limit's size."""
-_ROUNDING_SHARE = 1e-9
-"""A moving limit near 0 may be a difference of larger terms. Its rounding is put at this share of its first size."""
+_ROUNDING_MARGIN = 4096.0
+"""A moving limit has jumped only if it is further from x than so many times its own rounding."""
+_DRIFT_SHARE = 1e-9
+"""Where a limit leaves 0 like a high power of time, x may drift from it by this share of the limits' size."""
 _UNKNOWN_SIZE = 1e-4
 """The size of moving limits that start at 0, and so show none."""
+
+_Pair = tuple[Signal, Signal]
+"""Something of the lower limit, and the same of the upper."""
 
 
 class Integrator(InputDriven):
@@ -179,39 +184,64 @@ class _MovingLimitsIntegrator(_Limited):
 
     side = wl.State()  # 1 on the upper limit, -1 on the lower, else 0
 
-    size = wl.State()
+    size = wl.State()  # what a limit near 0 is measured against
 
     @size.initial
     def first_size(self) -> Signal:
-        size = sum(np.where(np.abs(limit) < np.inf, np.abs(limit), 0.0) for limit in (self.low, self.high))
-        return np.where(size > 0, size, _UNKNOWN_SIZE)
+        # A large first value is no guide, since it often stands for "no limit".
+        sizes = [np.where(limit == 0, np.inf, np.abs(limit)) for limit in (self.low, self.high)]
+        size = np.minimum(*sizes)
+        return np.where(size < np.inf, np.minimum(size, 1.0), _UNKNOWN_SIZE)
 
     def rate(self, u: Signal, side: Signal, rate_of_low: Signal, rate_of_high: Signal) -> Signal:  # type: ignore[override]
         return np.where((side == 0) | np.isnan(u), u, np.where(side > 0, rate_of_high, rate_of_low))
 
-    def gap(self, x: Signal, side: Signal, size: Signal) -> Signal:
-        """Return how far x is from the limit on one side, in units of what may be put down to the solver's error."""
-        limit = np.where(side > 0, self.high, self.low)
-        return np.abs(x - limit) / (_SLACK * np.abs(limit) + _SLACK * np.abs(x) + _ROUNDING_SHARE * size)
+    def has_jumped(self, x: Signal, side: Signal, size: Signal, rates: _Pair, roundings: _Pair) -> Signal:
+        """Tell where x is further from the limit that it is on than rounding and the solver's error explain."""
+
+        def on_this_side(low: Signal, high: Signal) -> Signal:
+            return np.where(side > 0, high, low)
+
+        limit, rate, rounding = on_this_side(self.low, self.high), on_this_side(*rates), on_this_side(*roundings)
+        near_zero = np.where(rate == 0, 0.0, _DRIFT_SHARE * size) + _ROUNDING_MARGIN * rounding
+        gap = np.abs(x - limit) / (_SLACK * np.abs(limit) + _SLACK * np.abs(x) + near_zero + TINY)
+        return (side != 0) & (gap > 1)
 
     @wl.crossing("up")
     def limit(
-        self, u: Signal, x: Signal, side: Signal, size: Signal, rate_of_low: Signal, rate_of_high: Signal
+        self,
+        u: Signal,
+        x: Signal,
+        side: Signal,
+        size: Signal,
+        rate_of_low: Signal,
+        rate_of_high: Signal,
+        rounding_of_low: Signal,
+        rounding_of_high: Signal,
     ) -> Signal:
         if np.any(self.low > self.high):
             raise ValueError("Its 'low' has passed its 'high'")
-        above = _beyond(x, u - rate_of_high, self.high, size)
-        beyond = np.maximum(above, _beyond(-x, rate_of_low - u, -self.low, size))
+        above = _beyond(x, u - rate_of_high, self.high, size + _ROUNDING_MARGIN / _SLACK * rounding_of_high)
+        below = _beyond(-x, rate_of_low - u, -self.low, size + _ROUNDING_MARGIN / _SLACK * rounding_of_low)
         inwards = np.where(side > 0, rate_of_high - u, u - rate_of_low)
-        return np.where(side == 0, beyond, np.where(self.gap(x, side, size) > 1, 1.0, inwards)) - TINY
+        has_jumped = self.has_jumped(x, side, size, (rate_of_low, rate_of_high), (rounding_of_low, rounding_of_high))
+        return np.where(side == 0, np.maximum(above, below), np.where(has_jumped, 1.0, inwards)) - TINY
 
     @limit.reset
     def land_or_leave(
-        self, u: Signal, x: Signal, side: Signal, size: Signal, rate_of_low: Signal, rate_of_high: Signal
+        self,
+        u: Signal,
+        x: Signal,
+        side: Signal,
+        size: Signal,
+        rate_of_low: Signal,
+        rate_of_high: Signal,
+        rounding_of_low: Signal,
+        rounding_of_high: Signal,
     ) -> dict[str, Signal]:
         nearer = np.where(x - self.high >= self.low - x, 1.0, -1.0)
         nearer = np.where(self.low == self.high, np.where(u >= rate_of_high, 1.0, -1.0), nearer)
-        has_jumped = (side != 0) & (self.gap(x, side, size) > 1)
+        has_jumped = self.has_jumped(x, side, size, (rate_of_low, rate_of_high), (rounding_of_low, rounding_of_high))
         is_left_behind = has_jumped & (self.low < x) & (x < self.high)
         pushes = np.where(nearer > 0, u >= rate_of_high, u <= rate_of_low)
         stays = pushes & ~is_left_behind & ((side != nearer) | has_jumped)

@@ -10,7 +10,7 @@ from wireloom.compiler.flatten.flat import Flat
 from wireloom.compiler.modes.countdowns import make_timers, refuse_random_times
 from wireloom.compiler.modes.delays import check_moving_delays
 from wireloom.compiler.modes.enabling import apply_enables
-from wireloom.compiler.modes.field_rates import resolve_field_rates
+from wireloom.compiler.modes.field_measures import resolve_field_measures
 from wireloom.compiler.modes.field_survey import check_first_values
 from wireloom.compiler.modes.scheduling import schedule
 from wireloom.compiler.modes.triggering import apply_triggers
@@ -70,7 +70,7 @@ def trace(flat: Flat, settings: ProgramSettings, needs: Needs = Needs.NOTHING) -
     apply_triggers(signals)
     if settings.smoothed:
         smooth_roundings(signals)
-    resolve_field_rates(signals)
+    resolve_field_measures(signals)
     if needs != Needs.NOTHING:
         refuse_random_times(signals)
     else:

@@ -23,7 +23,7 @@ from wireloom.ir.node import Node, Shape, constant, symbol
 from wireloom.ir.primitives.elementwise import cast
 from wireloom.ir.primitives.movement import as_node, full
 from wireloom.ir.trees import Tree, described, leaves, mapped
-from wireloom.model.blocks.spec import PYTHON_ARGUMENTS, RATE_OF
+from wireloom.model.blocks.spec import FIELD_MEASURES, PYTHON_ARGUMENTS
 from wireloom.model.parameters import Distribution
 
 
@@ -55,8 +55,8 @@ class Signals:
     ) -> None:
         self.stand_ins = stand_ins
         self._is_survey = is_survey
-        self.field_rates: dict[tuple[str, str, Shape], Node] = {}
-        """The symbol for the rate of each field that a method asks for, by path, field and shape."""
+        self.field_measures: dict[tuple[str, str, str, Shape], Node] = {}
+        """The symbol for each measure of a field that a method asks for, by path, field, measure and shape."""
         self.flat = flat
         self.tasks = tasks
         self.clocks = clocks
@@ -237,14 +237,15 @@ class Signals:
             return self.followed_field(task.block, name, checks)
         return self.stand_ins[task.block.path, name]
 
-    def _field_rate(self, task: Task, name: str, fields: dict[str, Tree]) -> Node:
-        """Return the rate at which a field changes, as a symbol unless it is 0."""
+    def _field_measure(self, task: Task, argument: str, fields: dict[str, Tree]) -> Node:
+        """Return the rate or the rounding of a field, as a symbol unless it is 0."""
+        measure, _, name = argument.partition("_of_")
         if name not in task.block.followed:
             return full(fields[name].shape if name in fields else np.shape(vars(task.block.block)[name]), 0.0)
         if name not in task.fields:
             return fields[name]
         shape = fields[name].shape
-        return self.field_rates.setdefault((task.block.path, name, shape), symbol(shape, label="rate"))
+        return self.field_measures.setdefault((task.block.path, name, measure, shape), symbol(shape, label=measure))
 
     def _with_disturbance(self, task: Task, value: Tree) -> Tree:
         disturbed = self.settings.disturbed
@@ -292,8 +293,8 @@ class Signals:
                 values[name] = self.tasks.guards[block.path, task.name].signal
             elif name == "for_sample" and task.role == "output":
                 values[name] = self.for_sample
-            elif name.startswith(RATE_OF) and name not in spec.outputs:
-                values[name] = self._field_rate(task, name.removeprefix(RATE_OF), fields)
+            elif name.partition("_of_")[0] in FIELD_MEASURES and name not in spec.outputs:
+                values[name] = self._field_measure(task, name, fields)
             elif name != "gradient" and name not in PYTHON_ARGUMENTS:
                 values[name] = self.tasks.outputs[block.path, name].signal
         result, own_checks, task.draws = self._methods.apply(MethodCall(task, fields, values, plain, unchanged(task)))

@@ -24,8 +24,8 @@ from wireloom.model.blocks.fields import BLOCK_NAMES, FIRST_VALUE, REQUIRED, Fie
 _COMMON_ARGUMENTS = ("t", "period", "rng")
 PYTHON_ARGUMENTS = frozenset(("workspace", "run_rtol"))
 """A method that asks for one of these runs as Python."""
-RATE_OF = "rate_of_"
-"""Before the name of a `Param`, this asks for the rate at which the field changes."""
+FIELD_MEASURES = ("rate", "rounding")
+"""An argument such as `rate_of_high` asks for one of these of a `Param`: how fast it changes, or its rounding error."""
 _TRAINER_ARGUMENTS = ("trained", "gradient")
 _PROCESS_ARGUMENTS = ("env", "rng", "sim")
 _FIRST_VALUE = Field(Annotated[Any, FIRST_VALUE], None)
@@ -242,8 +242,9 @@ class _Members:
             outputs = [name for role_kind, name in self.methods if role_kind == "output" and name not in readable]
             legal = (*readable, *outputs, *sorted(PYTHON_ARGUMENTS), *(["fired"] if kind == "reset" else []))
         if kind in ("derivative", "crossing", "reset"):
-            rates = {RATE_OF + name for name, field in self.fields.items() if field.is_param}
-            legal += tuple(rates.intersection(inspect.signature(function).parameters)) if rates else ()
+            params = [name for name, field in self.fields.items() if field.is_param]
+            measures = {f"{measure}_of_{name}" for measure in FIELD_MEASURES for name in params}
+            legal += tuple(measures.intersection(inspect.signature(function).parameters)) if measures else ()
         method = Method(attribute, function, self._arguments(attribute, function, legal))
         yields = inspect.isgeneratorfunction(inspect.unwrap(function))
         if kind == "process" and not yields:

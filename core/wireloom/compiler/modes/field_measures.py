@@ -1,6 +1,6 @@
-"""The rates of change of fields that follow signals, for the methods that ask for `rate_of_<field>`.
+"""The values of the arguments `rate_of_<field>` and `rounding_of_<field>`, for fields that follow signals.
 
-A method is traced with a symbol for such a rate. Once every derivative is known, the chain rule gives its value.
+A method is traced with a symbol for such a measure. Once every derivative is known, the chain rule gives its value.
 """
 
 from wireloom.compiler.schedule.signals import Signals
@@ -11,25 +11,26 @@ from wireloom.ir.node import Node, Substitution, constant, dependents, walk
 from wireloom.ir.primitives.callbacks import CALL
 from wireloom.ir.primitives.movement import broadcast_to, full
 from wireloom.ir.transforms.derivatives import push_forward
+from wireloom.ir.transforms.rounding import EPSILON, size_of_terms
 from wireloom.ir.trees import leaves, mapped
 
 
-def resolve_field_rates(signals: Signals) -> None:
-    """Put the rates in the place of their symbols, in every task."""
-    if not signals.field_rates:
+def resolve_field_measures(signals: Signals) -> None:
+    """Put the measures in the place of their symbols, in every task."""
+    if not signals.field_measures:
         return
-    rates = _FieldRates(signals)
+    measures = _FieldMeasures(signals)
     for task in (task for task in signals.tasks.all if task.role not in ("output", "probe")):
-        task.value = mapped(rates.resolved, task.value)
-        task.checks = [Check(rates.resolved(fails), error) for fails, error in task.checks]
+        task.value = mapped(measures.resolved, task.value)
+        task.checks = [Check(measures.resolved(fails), error) for fails, error in task.checks]
 
 
-class _FieldRates:
-    """Works out each rate when it is first needed. A rate may need the derivatives that read other rates."""
+class _FieldMeasures:
+    """Works out each measure when it is first needed. A rate may need the derivatives that read other rates."""
 
     def __init__(self, signals: Signals) -> None:
         self._signals = signals
-        self._fields = {node: (path, name) for (path, name, _), node in signals.field_rates.items()}
+        self._fields = {node: key[:3] for key, node in signals.field_measures.items()}
         self._substitution = Substitution({})
         self._in_progress: set[Node] = set()
         states = signals.tasks.states
@@ -41,16 +42,23 @@ class _FieldRates:
             self._derivatives |= zip(leaves(value), leaves(slopes), strict=True)
 
     def resolved(self, node: Node) -> Node:
-        """Return a node with each symbol of a rate replaced by the rate."""
+        """Return a node with each symbol of a measure replaced by its value."""
         new = self._substitution.new
-        for rate in [each for each in walk([node], new) if each in self._fields]:
-            if rate not in new:
-                new[rate] = self._rate(rate)
+        for unknown in [each for each in walk([node], new) if each in self._fields]:
+            if unknown not in new:
+                path, name, measure = self._fields[unknown]
+                new[unknown] = self._rate(unknown, path, name) if measure == "rate" else self._rounding(path, name)
         return self._substitution([node])[0]
 
-    def _rate(self, rate: Node) -> Node:
+    def _rounding(self, path: str, name: str) -> Node:
         signals = self._signals
-        path, name = self._fields[rate]
+        value = signals.followed_field(signals.flat.blocks[path], name, [])
+        sizes = {node: abs(node) for node in (signals.time, *self._derivatives, *self._delayed)}
+        with collecting_checks():
+            return broadcast_to(EPSILON * size_of_terms(value, sizes), value.shape)
+
+    def _rate(self, rate: Node, path: str, name: str) -> Node:
+        signals = self._signals
         problem = f"Block {path!r} needs the rate at which its {name!r} changes"
         if rate in self._in_progress:
             raise DiagramError(
