@@ -89,6 +89,10 @@ class Memory(ABC):
         """Run the program once for each replica. Return the flags that any of them has set in its status."""
 
     @abstractmethod
+    def restart(self, replicas: int) -> None:
+        """Go over to new replicas, no more than the memory was made for. Shared variables and tables are kept."""
+
+    @abstractmethod
     def call_back(self, function: Callable[[int], None]) -> None:
         """Say what a `Call` statement runs. It gets the statement's number, works on `exchange`, and must not raise."""
 

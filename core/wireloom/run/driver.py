@@ -46,20 +46,35 @@ class Chunk:
     def __init__(self, job: Job, first: int, count: int, window: int, empty_window: Callable[["Chunk"], None]) -> None:
         self.job = job
         self.loop = job.loop
+        self.window = window
+        self.capacity = count
+        """The most replicas that it can take, when it is restarted."""
+        self.filter_events: Callable[[np.ndarray], np.ndarray] | None = None
+        """Sees new events before the kernel goes on, and returns those to keep."""
+        self.memory = job.kernel.memory(count)
+        self._pacing = job.kernel.pacing(count)
+        self._set_shared_inputs()
+        self._open_rows()
+        self._begin(first, count, empty_window)
+
+    def restart(self, first: int, count: int, empty_window: Callable[["Chunk"], None]) -> None:
+        """Go over to other replicas of the ensemble, at their start. A new chunk would hold the GIL twice as long."""
+        self.memory.restart(count)
+        self._begin(first, count, empty_window)
+
+    def _begin(self, first: int, count: int, empty_window: Callable[["Chunk"], None]) -> None:
+        """Set all that belongs to these replicas, or that a run changes."""
+        job = self.job
         self.first = first
         self.count = count
-        self.window = window
         self.first_row = 0
         """The number of the first row in the table."""
         self.events: list[np.ndarray] = []
         """Rows of a replica's place in the chunk, a time and a guard's position."""
-        self.filter_events: Callable[[np.ndarray], np.ndarray] | None = None
-        """Sees new events before the kernel goes on, and returns those to keep."""
         self.python = PythonCalls(job.settings.rtol)
-        self.memory = job.kernel.memory(count)
         self._empty_window = empty_window
-        self._pacing = job.kernel.pacing(count)
-        self._set_inputs()
+        self.move_window(0)
+        self._set_own_inputs()
         self._open_tables()
         self.entities = later.keeper.EntityKeeper(self) if self.loop.moves else None
         methods = job.build.signals.callbacks
@@ -67,15 +82,19 @@ class Chunk:
             self.memory.call_back(self.python.dispatcher(methods, self.memory.exchange, job.key, first + count))
         self._set_budget(LEAST_BUDGET if methods else self._pacing.first_budget)
 
-    def _set_inputs(self) -> None:
-        job, memory, assembly = self.job, self.memory, self.job.build.assembly
+    def _set_shared_inputs(self) -> None:
+        job, memory = self.job, self.memory
         for variable, value in job.shared_values():
             memory.share(variable, value)
-        for name, place in assembly.inputs.items():
+        for name, place in job.build.assembly.inputs.items():
             if place.variable.storage == "shared":
                 value = job.parameters[name]
                 memory.share(place.variable, value.ravel() if place.shape else value, place.span)
-            else:
+
+    def _set_own_inputs(self) -> None:
+        job, memory, assembly = self.job, self.memory, self.job.build.assembly
+        for name, place in assembly.inputs.items():
+            if place.variable.storage != "shared":
                 memory.write(place.variable, job.drawn(name, self.first, self.count), place.span)
         if job.draws:
             end = self.first + self.count
@@ -83,16 +102,18 @@ class Chunk:
             memory.write(assembly.replica, job.streams(numbers))
             memory.write(assembly.place, numbers, padding=end)
 
-    def _open_tables(self) -> None:
+    def _open_rows(self) -> None:
         loop, memory = self.loop, self.memory
         is_single = not self.job.build.settings.ensemble  # The replicas of an ensemble write every row that is read.
         memory.new_table(loop.rows.table, self.window + is_single, cleared=is_single)
-        memory.share(loop.rows.row_limit, self.window)
         if isinstance(loop.rows.clock, ListedClock):
             assert isinstance(self.job.rows, Listed)
             times = self.job.rows.table
             memory.new_table(loop.rows.clock.times, len(times))
             memory.write_rows(loop.rows.clock.times, times[:, None, None])
+
+    def _open_tables(self) -> None:
+        loop, memory = self.loop, self.memory
         if envelope := loop.envelope:
             buckets = max(min(ENVELOPE_BUCKETS, ENVELOPE_NUMBERS // envelope.table.size), FEWEST_ENVELOPE_BUCKETS)
             memory.new_table(envelope.table, buckets, cleared=False)

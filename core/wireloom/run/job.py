@@ -107,6 +107,7 @@ class Job:
             _refuse_python_on_gpu(build, settings)
         self.seed = secrets.randbits(128) if settings.seed is None else settings.seed
         self.key = stream_key(self.seed)
+        self._parameter_keys: dict[str, int] = {}
         self.passes: tuple[Passes, ...] = () if build.epoch is None else (Passes(start, float(build.epoch)),)
         self.attach(build)
         self.check_end(start if end is None else end)
@@ -244,5 +245,7 @@ class Job:
             # Without a number of replicas, a run is the last of the smallest ensemble that has it.
             size = max(self.numbering.size, (self.settings.replica or 0) + 1)
             value = evenly_drawn(self.parameters, name, self.settings.sampling, self.key, size)
-            return self.numbering.values(name, value, stream_key(self.seed, name), first, count)
+            if name not in self._parameter_keys:
+                self._parameter_keys[name] = stream_key(self.seed, name)
+            return self.numbering.values(name, value, self._parameter_keys[name], first, count)
         return np.broadcast_to(value, (count, *np.shape(value)))

@@ -44,36 +44,51 @@ class CpuMemory(Memory):
         keep_alive: object,
     ) -> None:
         self._layout = layout
-        self._replicas = replicas
         self._lanes = layout.lanes
-        self._packs = -(-replicas // layout.lanes)
-        self._is_single = self._packs * self._lanes == 1
+        packs = -(-replicas // layout.lanes)
         self._call = call
         self._keep_alive = keep_alive
         self._tables: dict[Variable, np.ndarray] = {}
 
         state_at = whole_lines(layout.shared_words)
-        scratch_at = state_at + self._packs * layout.state_words
+        scratch_at = state_at + packs * layout.state_words
         exchange_at = scratch_at + layout.scratch_words
         header_at = exchange_at + layout.exchange_words
         words, address = aligned_words(header_at + len(HEADER) + 2 * len(layout.tables))
         self._state_at = state_at
-        self._pack_words = words[state_at:scratch_at].reshape(self._packs, layout.state_words)
+        self._all_packs = words[state_at:scratch_at].reshape(packs, layout.state_words)
+        self._state_address = address + _WORD_BYTES * state_at
         self._floats = words
         self._integers = words.view(np.int64)
         self.exchange = words[exchange_at:header_at]
         self._header = self._integers[header_at:]
         self._header[: HEADER.index("callback")] = (
-            self._packs,
+            packs,
             address,
-            address + _WORD_BYTES * state_at,
+            self._state_address,
             address + _WORD_BYTES * scratch_at,
             constants_at,
             address + _WORD_BYTES * exchange_at,
         )
         self._header_address = ctypes.c_void_p(address + _WORD_BYTES * header_at)
-        if layout.home:
-            self._view(layout.home)[:, 0] = np.arange(self._packs * self._lanes).reshape(self._packs, self._lanes)
+        self._homes = np.arange(packs * self._lanes).reshape(packs, 1, self._lanes) if layout.home else None
+        self._views: dict[Variable, np.ndarray] = {}
+        """The variables of all the packs that there is room for."""
+        self._begin(replicas)
+
+    def _begin(self, replicas: int) -> None:
+        """Use the first packs, whose words are zeros, for some replicas."""
+        self._replicas = replicas
+        self._packs = self._header[0] = -(-replicas // self._lanes)
+        self._is_single = self._packs * self._lanes == 1
+        if self._layout.home and self._homes is not None:
+            self._view(self._layout.home)[:] = self._homes[: self._packs]
+
+    def restart(self, replicas: int) -> None:
+        packs = -(-replicas // self._lanes)
+        assert packs <= len(self._all_packs)
+        ctypes.memset(self._state_address, 0, _WORD_BYTES * packs * self._layout.state_words)
+        self._begin(replicas)
 
     def run(self) -> int:
         return self._call(self._header_address)
@@ -94,12 +109,14 @@ class CpuMemory(Memory):
 
     def _view(self, variable: Variable) -> np.ndarray:
         """Return a variable as (pack, element, lane), with one lane if all agree. An unused one gets loose zeros."""
-        words = self._pack_words if variable.kind == "f" else self._pack_words.view(np.int64)
-        slot = self._layout.slots.get(variable)
-        if slot is None:
-            return np.zeros((self._packs, variable.size, self._lanes), words.dtype)
-        own = words[:, slot.start : slot.start + variable.size * slot.lanes]
-        return own.reshape(self._packs, variable.size, slot.lanes)
+        if variable not in self._views:
+            words = self._all_packs if variable.kind == "f" else self._all_packs.view(np.int64)
+            slot = self._layout.slots.get(variable)
+            if slot is None:
+                return np.zeros((self._packs, variable.size, self._lanes), words.dtype)
+            own = words[:, slot.start : slot.start + variable.size * slot.lanes]
+            self._views[variable] = own.reshape(len(words), variable.size, slot.lanes)
+        return self._views[variable][: self._packs]
 
     def elements(self, variable: Variable) -> np.ndarray:
         assert self._is_single and variable.kind != "b"
@@ -134,7 +151,12 @@ class CpuMemory(Memory):
         return bool(self._view(variable).any())  # Unlike count_nonzero, this releases the GIL.
 
     def total(self, variable: Variable) -> float:
-        return float(self.elements(variable)[0] if self._is_single else self.read(variable).sum())
+        if self._is_single:
+            return float(self.elements(variable)[0])
+        if self._replicas % self._lanes:  # The last pack has spare lanes.
+            return float(self.read(variable).sum())
+        view = self._view(variable)
+        return float(np.add.reduce(view, None)) * (self._lanes // view.shape[2])
 
     def new_table(self, table: Variable, rows: int, cleared: bool = True) -> None:
         packs, lanes = (1, 1) if table.storage == "common" else (self._packs, self._lanes)
@@ -163,8 +185,9 @@ class CpuMemory(Memory):
         return self._tables[table].shape[1]
 
     def read_rows(self, table: Variable, count: int) -> np.ndarray:
-        rows = self._tables[table][:, :count].transpose(1, 2, 0, 3).copy()
+        rows = self._tables[table][: self._packs, :count].transpose(1, 2, 0, 3).copy()
         return rows.reshape(len(rows), table.size, rows.shape[2] * rows.shape[3])[..., : self._replicas]
 
     def write_rows(self, table: Variable, rows: np.ndarray) -> None:
-        self._tables[table][:, : len(rows)] = rows if table.storage == "common" else self._in_packs(rows)
+        words = self._tables[table][: self._packs, : len(rows)]
+        words[:] = rows if table.storage == "common" else self._in_packs(rows)

@@ -84,6 +84,12 @@ class GpuMemory(Memory):
         )
         return 0 if self._status is None else self._tally(self._status).bits
 
+    def restart(self, replicas: int) -> None:
+        self._replicas = replicas
+        self._packs = -(-replicas // self._layout.lanes)
+        assert self._packs <= self._stride
+        self._device.clear(self._words.at(self._state_at), self._scratch_at - self._state_at)
+
     def share(self, variable: Variable, value: ArrayLike, span: slice = slice(None)) -> None:
         if slot := self._layout.slots.get(variable):
             address = self._words.at(self._shared_at + slot.start)

@@ -1,11 +1,15 @@
 """One chunk of an ensemble, run to the end."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from wireloom.backends.interface import Memory
+from wireloom.compiler.methods.probes import TracedProbe
 from wireloom.errors import SimulationError
 from wireloom.results.entity_logs import LogColumns
 from wireloom.run.driver import BetweenCalls, Chunk
@@ -43,7 +47,6 @@ class RowCollector:
         self._result = result
         self._probes = NumpyProbes(job, cuts_of(job, result.count), paths)
         self._places = list(job.build.assembly.recorded.values())
-        self.needs_rows = bool(self._places or paths)
         result.recorded = [np.empty((result.count, job.row_count, *place.shape)) for place in self._places]
 
     def add(self, rows: np.ndarray, first_row: int) -> None:
@@ -62,44 +65,78 @@ class RowCollector:
         self._result.summaries = self._probes.summaries()
 
 
-def run_chunk(job: Job, first: int, count: int, between: BetweenCalls | None = None) -> ChunkResult:
-    """Run some replicas to the end, together."""
-    assert job.settings.t_end is not None
-    result = ChunkResult(first, count)
-    table, all_rows, cuts = job.loop.rows.table, job.row_count, cuts_of(job, count)
-    traced = reducers_of(job)
-    collector = RowCollector(job, result, [path for path in job.build.assembly.probe_inputs if path not in traced])
-    window = min(max(job.kernel.window_numbers // max(table.size * count, 1), 1), all_rows + 1)
+class ChunkRunner(threading.local):
+    """Runs chunks of a job to the end. Each thread keeps its memory from one chunk to the next."""
 
-    def empty_window(chunk: Chunk, is_over: bool = False) -> None:
-        if is_over or job.loop.has_own_pace:
-            chunk.fill_rows()
-        if rows := min(window, all_rows - chunk.first_row):
-            for probe, memory in reducing.items():
-                probe.reducer.add(memory, chunk.first_row, rows)
-            if collector.needs_rows:
-                collector.add(chunk.memory.read_rows(table, rows), chunk.first_row)
-        chunk.move_window(chunk.first_row + window)
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._all_rows = job.row_count
+        self._traced = list(reducers_of(job).values())
+        traced_paths = {probe.path for probe in self._traced}
+        self._numpy_paths = [path for path in job.build.assembly.probe_inputs if path not in traced_paths]
+        self._needs_rows = bool(self._numpy_paths or job.build.assembly.recorded)
+        self._chunk: Chunk | None = None
+        self._reducing: dict[TracedProbe, Memory] = {}
+        """The memory in which each traced probe reduces the chunk's rows."""
 
-    chunk = Chunk(job, first, count, window, empty_window)
-    reducing = {probe: probe.reducer.open(chunk.memory, table, cuts, all_rows) for probe in traced.values()}
-    chunk.set_horizon(job.settings.t_end)
-    chunk.run(between)
-    while chunk.first_row < all_rows:
-        empty_window(chunk, is_over=True)
-    collector.close()
-    for probe, memory in reducing.items():
-        for summaries, totals in zip(result.summaries, probe.reducer.totals(memory, cuts), strict=True):
-            summaries[probe.path] = probe.unpacked(totals)
-    _note_endings(chunk, result)
-    if job.settings.keep_final:
-        result.finals = list(chunk.final_values().values())
-        for values in result.finals if result.ended else ():
-            values[result.ended["failed"]] = np.nan
-        result.events = [events + np.array([first, 0, 0]) for events in chunk.events]
-    result.entity_logs = chunk.entity_logs()
-    result.stats = chunk.stats()
-    return result
+    def __call__(self, first: int, count: int, between: BetweenCalls | None = None) -> ChunkResult:
+        """Run some replicas together."""
+        job, all_rows = self._job, self._all_rows
+        result = ChunkResult(first, count)
+        collector = RowCollector(job, result, self._numpy_paths) if self._needs_rows else None
+        chunk = self._started(first, count, partial(_empty_window, self._reducing, collector))
+        chunk.run(between)
+        while chunk.first_row < all_rows:
+            _empty_window(self._reducing, collector, chunk, is_over=True)
+        if collector:
+            collector.close()
+        for probe, memory in self._reducing.items():
+            pieces = probe.reducer.totals(memory, self._cuts)
+            result.summaries = result.summaries or [{} for _ in pieces]
+            for summaries, totals in zip(result.summaries, pieces, strict=True):
+                summaries[probe.path] = probe.unpacked(totals)
+        _note_endings(chunk, result)
+        if job.settings.keep_final:
+            result.finals = list(chunk.final_values().values())
+            for values in result.finals if result.ended else ():
+                values[result.ended["failed"]] = np.nan
+            result.events = [events + np.array([first, 0, 0]) for events in chunk.events]
+        result.entity_logs = chunk.entity_logs()
+        result.stats = chunk.stats()
+        return result
+
+    def _started(self, first: int, count: int, empty_window: Callable[[Chunk], None]) -> Chunk:
+        """Return this thread's chunk, with some replicas at their start."""
+        job, table = self._job, self._job.loop.rows.table
+        if self._chunk and count > self._chunk.capacity:
+            self._chunk = None  # Its memory is freed before more is taken.
+            self._reducing.clear()
+        is_resized = self._chunk is None or self._chunk.count != count
+        if self._chunk:
+            self._chunk.restart(first, count, empty_window)
+        else:
+            assert job.settings.t_end is not None
+            window = min(max(job.kernel.window_numbers // max(table.size * count, 1), 1), self._all_rows + 1)
+            self._chunk = Chunk(job, first, count, window, empty_window)
+            self._chunk.set_horizon(job.settings.t_end)
+        for probe in self._traced if is_resized else ():
+            self._cuts = cuts_of(job, count)
+            self._reducing[probe] = probe.reducer.open(self._chunk.memory, table, self._cuts, self._all_rows)
+        return self._chunk
+
+
+def _empty_window(
+    reducing: Mapping[TracedProbe, Memory], collector: RowCollector | None, chunk: Chunk, is_over: bool = False
+) -> None:
+    """Give the rows in a chunk's table to the probes and the recordings, and move the window on."""
+    if is_over or chunk.loop.has_own_pace:
+        chunk.fill_rows()
+    if rows := min(chunk.window, chunk.job.row_count - chunk.first_row):
+        for probe, memory in reducing.items():
+            probe.reducer.add(memory, chunk.first_row, rows)
+        if collector:
+            collector.add(chunk.memory.read_rows(chunk.loop.rows.table, rows), chunk.first_row)
+    chunk.move_window(chunk.first_row + chunk.window)
 
 
 def _note_endings(chunk: Chunk, result: ChunkResult) -> None:

@@ -1,9 +1,9 @@
 """Many replicas, run in chunks and merged in order."""
 
 import threading
-from collections import Counter
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,29 +14,31 @@ from wireloom.host.threads import on_threads
 from wireloom.results.entity_logs import LogColumns, entity_tables
 from wireloom.results.result import Result
 from wireloom.run.driver import BetweenCalls, Chunk
-from wireloom.run.ensemble.chunk_result import ChunkResult, run_chunk
+from wireloom.run.ensemble.chunk_result import ChunkResult, ChunkRunner
 from wireloom.run.ensemble.probing import SummaryTree, reducers_of
-from wireloom.run.ensemble.spans import Span, chunk_size, piece_size, spans_of, thread_count
+from wireloom.run.ensemble.spans import chunk_size, piece_size, spans_of, thread_count
 from wireloom.run.job import Job
 from wireloom.run.progress import Progress
 from wireloom.run.result_builder import check_probes_fit, make_result, summarize
 
 
-def run_span(job: Job, span: Span, between: BetweenCalls | None = None) -> ChunkResult:
-    """Run one chunk: its replicas together, or one by one if each needs a SimPy environment."""
+def runner_of(job: Job) -> Callable[[int, int, BetweenCalls | None], ChunkResult]:
+    """Return what runs a span of replicas: together, or one by one if each needs a SimPy environment."""
     if job.has_processes:
         from wireloom.run.ensemble.one_by_one import run_one_by_one
 
-        return run_one_by_one(job, *span, between)
-    return run_chunk(job, *span, between)
+        return partial(run_one_by_one, job)
+    return ChunkRunner(job)
 
 
 class _CancelledError(Exception):
     pass
 
 
-def _chunks(job: Job, progress: Progress) -> Generator[ChunkResult, None, None]:
-    """Yield the finished chunks in order, from wherever they run."""
+def _chunks(
+    job: Job, progress: Progress, store: Callable[[ChunkResult], ChunkResult]
+) -> Generator[ChunkResult, None, None]:
+    """Yield the finished chunks in order, from wherever they run. Each passes through `store`, on its own thread."""
     replicas, size, settings = job.replicas or 1, chunk_size(job), job.settings
     count = -(-replicas // size)
     threads = min(thread_count(job), count)
@@ -46,7 +48,8 @@ def _chunks(job: Job, progress: Progress) -> Generator[ChunkResult, None, None]:
     if settings.executor is not None or (is_all_python and threads > 1 and not settings.debug):
         from wireloom.run.ensemble.workers import on_workers
 
-        yield from on_workers(job, spans, count)
+        with closing(on_workers(job, spans, count)) as chunks:
+            yield from map(store, chunks)
         return
     cancelled = threading.Event()
 
@@ -57,7 +60,8 @@ def _chunks(job: Job, progress: Progress) -> Generator[ChunkResult, None, None]:
 
     if job.build.signals.callbacks or job.has_processes:
         threads = 1
-    yield from on_threads(lambda span: run_span(job, span, between), spans, threads, cancelled.set)
+    run = runner_of(job)
+    yield from on_threads(lambda span: store(run(*span, between)), spans, threads, cancelled.set)
 
 
 class _Gathered:
@@ -82,15 +86,21 @@ class _Gathered:
         self.returned: list[Any] = []
         self.events: list[np.ndarray] = []
         self.entity_logs: list[LogColumns] = []
-        self.stats: Counter[str] = Counter(steps=0, rejections=0, events=0)
+        self.stats = {"steps": 0, "rejections": 0, "events": 0}
         self.ended: dict[str, np.ndarray] = {}
 
+    def store(self, done: ChunkResult) -> ChunkResult:
+        """Take a chunk's recordings and final values out of it. Any thread may do so, in any order of chunks."""
+        wholes = [*self.recorded.values(), *self.finals.values()]
+        for whole, part in zip(wholes, [*done.recorded, *done.finals], strict=True):
+            whole[done.first : done.first + done.count] = part
+        done.recorded = []
+        done.finals = []
+        return done
+
     def add(self, done: ChunkResult) -> None:
+        """Take the rest of the next chunk in order, which has been stored."""
         span, job = slice(done.first, done.first + done.count), self.job
-        for whole, part in zip(
-            [*self.recorded.values(), *self.finals.values()], [*done.recorded, *done.finals], strict=True
-        ):
-            whole[span] = part
         for name, part in done.ended.items():
             if name == "failed" or job.settings.keep_final:
                 if name not in self.ended:
@@ -104,7 +114,8 @@ class _Gathered:
         self.returned += done.returned
         self.events += done.events
         self.entity_logs += done.entity_logs
-        self.stats.update(done.stats)
+        for name, count in done.stats.items():
+            self.stats[name] += count
         self.count = span.stop
 
     def result(self) -> Result:
@@ -140,7 +151,7 @@ def run_ensemble(job: Job, progress: Progress) -> Result:
         job.backend.check()
     gathered = _Gathered(job)
     try:
-        with closing(_chunks(job, progress)) as chunks:
+        with closing(_chunks(job, progress, gathered.store)) as chunks:
             for done in chunks:
                 gathered.add(done)
                 progress.finished(done.first, done.count)

@@ -26,7 +26,7 @@ def run_whole(job: Job, between: BetweenCalls | None) -> tuple[Simulation | None
 
 
 def run_one_by_one(job: Job, first: int, count: int, between: BetweenCalls | None) -> ChunkResult:
-    """Run a chunk of replicas, and give what `run_chunk` would."""
+    """Run a chunk of replicas, and give what a `ChunkRunner` would."""
     assembly = job.build.assembly
     done = ChunkResult(first, count)
     stats = Counter[str]()

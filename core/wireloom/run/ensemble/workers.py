@@ -21,7 +21,7 @@ from wireloom.host.cache import Cache
 from wireloom.host.garbage import without_collection
 from wireloom.host.threads import in_order, usable_cores
 from wireloom.run.ensemble.chunk_result import ChunkResult
-from wireloom.run.ensemble.gathering import run_span
+from wireloom.run.ensemble.gathering import runner_of
 from wireloom.run.ensemble.shipping import Shipment, callers_modules
 from wireloom.run.ensemble.spans import Span
 from wireloom.run.job import Job
@@ -125,7 +125,8 @@ def _import_afresh(path: list[str]) -> None:
 
 def _run_spans(job: Job, spans: list[Span]) -> list[ChunkResult]:
     with _calling_python if job.build.signals.callbacks else nullcontext():
-        return [run_span(job, span) for span in spans]
+        run = runner_of(job)
+        return [run(*span, None) for span in spans]
 
 
 def run_task(packed: _Packed, spans: list[Span]) -> bytes:
