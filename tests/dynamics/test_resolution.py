@@ -54,15 +54,19 @@ def test_an_exponential_diode_conducts_in_every_cycle():
 
 @pytest.fixture(scope="module")
 def pulses():
-    shapes = "[exp(-((position - at)/width)**2), tanh((t - at/2)/width) - tanh((t - at/2)/width - 1)]"
-    return integral(shapes, at=1.0, width=1.0).compile(t_end=1000)
+    shapes = [
+        "exp(-((position - at)/width)**2)",
+        "tanh((t - at/2)/width) - tanh((t - at/2)/width - 1)",
+        "10**(-((position - at/3)/width)**2)",
+    ]
+    return integral(f"[{', '.join(shapes)}]", at=1.0, width=1.0).compile(t_end=1000)
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
 @given(at=st.floats(100, 900), width=st.floats(1e-4, 1))
 def test_a_narrow_smooth_pulse_is_met_wherever_it_lies(pulses, at, width):
     areas = pulses.run(parameters={"at": at, "width": width}).final["x"]
-    assert_allclose(areas, [width * np.sqrt(np.pi), 2 * width], rtol=1e-4)
+    assert_allclose(areas, [width * np.sqrt(np.pi), 2 * width, width * np.sqrt(np.pi / np.log(10))], rtol=1e-4)
 
 
 @pytest.fixture(scope="module")

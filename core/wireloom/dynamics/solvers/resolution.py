@@ -15,6 +15,7 @@ from wireloom.dynamics.solvers.trials import StepSpan
 from wireloom.dynamics.solvers.vector_math import RECIPROCAL_SCALE, larger, rough_reciprocal, smaller
 from wireloom.dynamics.system import Part
 from wireloom.ir.elementary.exponential import COSH, EXP, EXP2, EXPM1, SINH, TANH
+from wireloom.ir.elementary.logarithmic import log
 from wireloom.ir.elementary.powers import POWER
 from wireloom.ir.elementary.special import ERF
 from wireloom.ir.elementary.trigonometric import COS, SIN
@@ -62,15 +63,15 @@ class Resolution:
         of_guards = walk(guards, set(order))
         moving = dependents([*order, *of_guards], system.moving_symbols)
         # The search for crossings follows a sine by itself, but a pulse leaves it no trace.
-        pulses = [node for node in of_guards if node in moving and node.op in _STEEP]
+        pulses = [node for node in of_guards if _is_steep(node, moving)]
         self._also_affected = [*in_loops, *(guards if pulses else [])]
         self._problem = problem
         self._system = system
-        self.calls = [node for node in order if node in moving and node.op in (*_PERIODIC, *_STEEP)] + pulses
+        self.calls = [node for node in order if _is_wave(node, moving) or _is_steep(node, moving)] + pulses
         """The calls of those functions whose arguments move during a step."""
         self._powers = [node for node in order if node in moving and _is_high_power_of_wave(node, moving)]
         sharpness = _sharpness_of_sines(self._powers)
-        arguments = [call.args[0] * sharpness[call] if call in sharpness else call.args[0] for call in self.calls]
+        arguments = [_argument(call) * sharpness[call] if call in sharpness else _argument(call) for call in self.calls]
         self._arguments = Part(arguments)
 
     def judge(self, step: StepSpan, x: Node, new: Node, wanted: Node, shortest: Node) -> Resolved:
@@ -112,7 +113,8 @@ class Resolution:
             return rebuild(node, args) + shifts[node] if node in shifts else rebuild(node, args)
 
         # An exponential or a power that is too small to show in the slope now may be raised by what moves its argument.
-        exponents = [call.args[0] for call in (*self.calls, *self._powers) if call.op not in _PERIODIC]
+        exponents = [_argument(call) for call in self.calls if call.op not in _PERIODIC]
+        exponents += [power.args[0] for power in self._powers]
         watched = Part(rewrite([*self._system.derivative.values, *self._also_affected, *exponents], {}, shifted))
         sizes = {shift: _uneven(shift, place) for place, shift in enumerate(shifts.values())}
         lasts = [Variable.holding(full(value.shape, 0.0)) for value in watched.values]
@@ -137,6 +139,22 @@ class Resolution:
         return abs(swing) * duration <= (problem.state_atols if problem.atol is None else problem.atol)
 
 
+def _is_wave(node: Node, moving: set[Node]) -> bool:
+    return node.op in _PERIODIC and node in moving
+
+
+def _is_steep(node: Node, moving: set[Node]) -> bool:
+    return node.args[1] in moving if node.op is POWER else node.op in _STEEP and node in moving
+
+
+def _argument(call: Node) -> Node:
+    """Return what a periodic or a steep function is of. A power a**b is the exponential of b*log(a)."""
+    if call.op is POWER:
+        base, exponent = call.args
+        return exponent * log(abs(base))
+    return call.args[0]
+
+
 def _is_high_power_of_wave(node: Node, moving: set[Node]) -> bool:
     """Tell whether a node raises something made of sines to a fixed power that may be high."""
     if node.op is not POWER or node.args[1] in moving:
@@ -144,7 +162,7 @@ def _is_high_power_of_wave(node: Node, moving: set[Node]) -> bool:
     base, exponent = node.args
     if exponent.op is CONSTANT and np.all(abs(exponent.attr) <= PLAIN_POWER):
         return False
-    return any(each.op in _PERIODIC and each in moving for each in walk([base]))
+    return any(_is_wave(each, moving) for each in walk([base]))
 
 
 def _sharpness_of_sines(powers: list[Node]) -> dict[Node, Node]:
