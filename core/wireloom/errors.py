@@ -89,3 +89,9 @@ def quoted(value: object) -> str:
     shortener.maxstring = _LONGEST_QUOTE
     shortener.maxother = _LONGEST_QUOTE
     return shortener.repr(str(value) if isinstance(value, str) else value)
+
+
+def with_full_stop(cause: object) -> str:
+    """Return the text of a cause so that it ends a sentence, whether or not it did so before."""
+    text = str(cause).strip().rstrip(".")
+    return text if text.endswith("?") else f"{text}."

@@ -144,6 +144,7 @@ def test_a_wire_may_come_before_both_of_its_blocks():
         (lambda d: d.add("b", Node(), [d["a"]]), "by its name"),
         (lambda d: d.connect("k", "a"), "fed twice"),
         (lambda d: d.remove("aa"), "Did you mean 'a'"),
+        (lambda d: d.add("b", Node(), ["sine(a)"]), r"Did you mean 'sin'\?$"),
     ],
 )
 def test_a_refused_change_is_named_and_leaves_the_diagram_as_it_was(change, words):

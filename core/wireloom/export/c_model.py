@@ -17,6 +17,7 @@ from wireloom.compiler.assemble.storage import Location
 from wireloom.dynamics.faults import Fault
 from wireloom.dynamics.loop.controls import Stage
 from wireloom.dynamics.timebase import ListedClock, clock_terms, whole
+from wireloom.errors import with_full_stop
 from wireloom.export import c_names
 from wireloom.export.stepped_run import PlacedValue, SteppedRun
 from wireloom.ir.primitives.elementwise import where
@@ -110,7 +111,7 @@ def _message(fault: Fault) -> str:
     block, cause = fault
     if callable(cause):  # The text is fixed before the failure's detail is known.
         cause = cause(math.nan)
-    return f"Block {block!r} failed: {str(cause).rstrip('.')}." if block else ""
+    return f"Block {block!r} failed: {with_full_stop(cause)}" if block else ""
 
 
 class _Printer:

@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from wireloom.errors import DiagramError, did_you_mean, quoted
+from wireloom.errors import DiagramError, did_you_mean, quoted, with_full_stop
 from wireloom.model.blocks.fields import FieldType
 from wireloom.model.exact_time import simplest_fraction
 from wireloom.model.values import as_array, as_formula, freeze
@@ -256,7 +256,9 @@ class Settings:
                 checked = _DEFAULTS[name] if value is None else CHECKS[name].convert(value)
             except (ValueError, TypeError, LookupError, OverflowError) as error:
                 wanted = f"Expected {error}" if str(error).startswith(("a ", "at ", "true", '"')) else str(error)
-                raise DiagramError(f"The setting {name!r} cannot be {quoted(value)}. {wanted.rstrip('.')}.") from None
+                raise DiagramError(
+                    f"The setting {name!r} cannot be {quoted(value)}. {with_full_stop(wanted)}"
+                ) from None
             merges = value is not None and name in ("parameters", "guesses")
             values[name] = {**values[name], **checked} if merges else checked
         return copy

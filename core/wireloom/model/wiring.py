@@ -7,7 +7,7 @@ a list of entries. `name` is always the name of the block.
 from collections.abc import Mapping
 from typing import Any
 
-from wireloom.errors import DiagramError, did_you_mean, quoted
+from wireloom.errors import DiagramError, did_you_mean, quoted, with_full_stop
 from wireloom.model.blocks.block import Block, Composite, outlets, output_names
 from wireloom.model.formulas.formula import Formula, is_name
 from wireloom.model.values import as_quantity
@@ -76,7 +76,7 @@ def _checked_entry(name: str, port: PortKey, entry: Any) -> Any:
     except ValueError as error:
         hint = " Refer to a block by its name." if isinstance(entry, Block) else ""
         raise DiagramError(
-            f"Block {name!r} has a wrong input {port!r}: {str(error).rstrip('.')}.{hint}", port=str(port)
+            f"Block {name!r} has a wrong input {port!r}: {with_full_stop(error)}{hint}", port=str(port)
         ) from None
     return checked.strip() if isinstance(checked, Formula) and checked.is_name else checked
 

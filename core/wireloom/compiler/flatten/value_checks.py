@@ -12,7 +12,7 @@ import numpy as np
 
 from wireloom.compiler.flatten.block_errors import ErrorsInBlock
 from wireloom.compiler.flatten.names import Source
-from wireloom.errors import DiagramError, quoted
+from wireloom.errors import DiagramError, quoted, with_full_stop
 from wireloom.host.cache import Cache
 from wireloom.host.threads import on_threads
 from wireloom.model.blocks.block import Block
@@ -146,7 +146,7 @@ class ValueChecker:
                 type(check.block).check(Block.bound(check.block, fields))
         except DiagramError as error:
             where = ", ".join(f"{name} = {quoted(values[name].tolist())}" for name in shown)
-            raise DiagramError(f"{str(error).rstrip('.')}. That is with {where}.") from error.__cause__
+            raise DiagramError(f"{with_full_stop(error)} That is with {where}.") from error.__cause__
 
 
 def _distinct_rows(columns: list[np.ndarray]) -> list[int]:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from types import CodeType
 
 from wireloom.compiler.schedule.tasks import BlockState, Task
-from wireloom.errors import DiagramError, WireloomError, did_you_mean, reworded
+from wireloom.errors import DiagramError, WireloomError, did_you_mean, reworded, with_full_stop
 from wireloom.ir.primitives.movement import broadcast_to
 from wireloom.ir.trees import Tree, described, leaves, mapped, outline
 from wireloom.model.sizes import TooLargeError, check_size
@@ -77,7 +77,7 @@ def explained(task: Task, error: Exception) -> DiagramError:
     elif isinstance(error, TooLargeError):
         text = f"{str(error).capitalize()}."
     else:
-        text = f"{type(error).__name__}: {str(error).strip().rstrip('.')}."
+        text = f"{type(error).__name__}: {with_full_stop(error)}"
         text += "".join(
             f" {need.path} has the shape {described(need.signal)}." for need in task.needs[:_MOST_LISTED_INPUTS]
         )
