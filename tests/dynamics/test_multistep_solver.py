@@ -127,6 +127,13 @@ def test_auto_finds_a_fast_mode_among_states_that_leave_zero():
     assert auto.stats["steps"] < 1.5 * stiff.stats["steps"]
 
 
+def test_the_iteration_keeps_to_the_tolerance_of_states_that_hardly_move():
+    d = vector(lambda x: RATES * (np.roll(x, 1) ** 2 - x**2) + 1e-4, 1 + np.arange(8.0))
+    stats = d.run(t_end=1000, solver="stiff", rtol=1e-10, record=[]).stats
+    # What a laxer iteration leaves passes for error, and fails more than a step in ten.
+    assert stats["rejections"] < 0.06 * stats["steps"]
+
+
 def test_a_diode_that_shuts_is_not_held_by_its_old_jacobian():
     d = wire({"k": np.arange(1.0, 9)}, v=integral("1e-9*exp(min((sin(t) - v)/1e-3, 50)) - 0.01*k*v", np.zeros(8)))
     result = d.run(t_end=20, solver="stiff")

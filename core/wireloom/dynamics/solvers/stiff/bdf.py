@@ -9,7 +9,7 @@ from wireloom.dynamics.failures import not_finite
 from wireloom.dynamics.linalg.factoring import Solve
 from wireloom.dynamics.solvers.stepping import Problem
 from wireloom.dynamics.solvers.stiff.past_steps import DEGREE, HIGHEST_ORDER, PastSteps, Prediction
-from wireloom.dynamics.solvers.tolerances import Tolerances
+from wireloom.dynamics.solvers.tolerances import CHANGES_PER_SIZE, Tolerances
 from wireloom.dynamics.solvers.trials import HeldTrial, StepSpan, StepVerdict
 from wireloom.dynamics.solvers.vector_math import RECIPROCAL_SCALE, larger, rough_power, rough_reciprocal, smaller
 from wireloom.ir.node import Node
@@ -83,8 +83,11 @@ class BackwardDifferences:
         problem = self._problem
         predicted = x + guess.change
         scale = self._tolerances.usual(x, predicted)
-        weights = rough_reciprocal(larger(scale, self._allowed.get()) if self._allowed else scale)
-        weights = Variable.holding(weights).get()
+        if self._allowed:
+            # A state that hardly moves is allowed less than usual. What the iteration left would pass for its error.
+            beside_change = CHANGES_PER_SIZE * problem.rtol * abs(guess.change)
+            scale = larger(smaller(scale, beside_change), self._allowed.get())
+        weights = Variable.holding(rough_reciprocal(scale)).get()
         # Slow modes ask for the factor 1/ratio, and stiff ones for 1. This one gives both the rate `mismatch`.
         damping, mismatch = 2 / (1 + ratio), abs(ratio - 1) / (ratio + 1)
         rounding = smaller(100 * EPSILON / problem.rtol, NEWTON_TOLERANCE)
