@@ -147,6 +147,13 @@ def test_an_honest_run_goes_on_however_far_its_end(slope):
     assert result.stats["steps"] > 1e6
 
 
+def test_steps_that_keep_growing_are_not_tested_for_a_stall():
+    model = scalars(x=(1, "-x*x")).compile(solver="rk45", rtol=1e-11, record=[])
+    short, long = (model.run(t_end=t_end).stats["steps"] for t_end in (1e9, 1e27))
+    # 1/(1 + t) looks the same in every decade. A window at the tighter tolerance would add a fifth.
+    assert short < 1000 < long < 3.1 * short
+
+
 def test_a_pace_that_events_set_is_not_taken_for_stiffness():
     d = scalars(decay=(1, "-decay"))
     d.add("saw", Integrator(), inputs={"u": "1 + saw**2", "reset": "saw - 0.2"})

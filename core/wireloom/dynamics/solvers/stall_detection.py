@@ -18,6 +18,8 @@ WINDOW = 1000
 TIGHTENING = 100.0
 SKIPPED_WINDOWS = 50
 """After a test that finds nothing wrong, so many windows pass before the next."""
+HEADWAY = 2.0
+"""No test starts while the mean step grows by this factor in a window, as it does when a transient dies away."""
 PATIENCE = 2e7
 """Roughly the operations that a stalled solver may take: a fraction of a second, as a Stop may yet come."""
 
@@ -85,7 +87,9 @@ class StallDetector:
 
         bad_tests = maximum(self._bad_tests.get() + where(was_tight, where(is_bad, 1.0, -2.0), 0.0), 0.0)
         skipped = where(was_tight & (bad_tests == 0), float(SKIPPED_WINDOWS * WINDOW), 0.0)
-        tests_next = where(was_tight, bad_tests > 0, time_left > 10 * self._most_stalled_attempts * mean_step)
+        is_far = time_left > 10 * self._most_stalled_attempts * mean_step
+        gathers_pace = ~self._is_testing.get() & (mean_step > HEADWAY * usual_step)
+        tests_next = where(was_tight, bad_tests > 0, is_far & ~gathers_pace)
         tightens_next = tests_next & self._is_testing.get() & ~was_tight
         assign(
             {
