@@ -127,6 +127,9 @@ class DelayHistory:
         """How long a step may be. Beyond the delay, it relies on the last piece carried on."""
         self._speed = names.hint("speed", delay_shape) if delayed.moves else None
         """How fast the time that is read, t - delay, advanced at the start of the step."""
+        is_long = delayed.is_shared or delayed.kept.values[0] is not delayed.delay.values[0]
+        self._cursor = names.hint("cursors", delay_shape, kind="i") if is_long else None
+        """The piece that was read at the last instant, where searches start. A fixed delay reads next to the tail."""
         self._last_read = names.hint("last_read", delay_shape) if delayed.moves else None
 
     def _delay(self, t: Node) -> Node:
@@ -210,19 +213,18 @@ class DelayHistory:
         """Write the search for the delayed signals, or for a derivative of them."""
         return self._piece_at(self._piece_holding(self._sought(t, delay), head), t - delay, order)
 
-    def _piece_holding(self, time: Node, head: Node) -> Node:
-        """Write the search for the last piece that starts by a time. A fixed delay finds it next to the tail."""
-        piece = Variable.holding(self.ring.tail.get())
-        beyond = Variable.holding(head)
-        with loop(lambda: piece.get() + 1 < beyond.get()):
-            tried = (piece.get() + beyond.get()) >> 1 if self._is_long() else piece.get() + 1
-            has_started = self.ring.header(tried).start <= time
-            assign({piece: where(has_started, tried, piece.get()), beyond: where(has_started, beyond.get(), tried)})
+    def _piece_holding(self, time: Node, head: Node, element: Node | None = None) -> Node:
+        """Write the search for the last piece that starts by a time, for all signals or for one element."""
+        ring = self.ring
+        tail = ring.tail.get()
+        piece = Variable.holding(tail)
+        if self._cursor:
+            piece.set(maximum(self._cursor.get() if element is None else self._cursor.at(element), tail))
+            with loop(lambda: (piece.get() > tail) & (ring.header(piece.get()).start > time)):
+                piece.set(piece.get() - 1)
+        with loop(lambda: (piece.get() + 1 < head) & (ring.header(piece.get() + 1).start <= time)):
+            piece.set(piece.get() + 1)
         return piece.get()
-
-    def _is_long(self) -> bool:
-        """Tell whether the history may reach back much further than the delay."""
-        return self._delayed.kept.values[0] is not self._delayed.delay.values[0]
 
     def _piece_at(self, piece: Node, t: Node, order: int = 0, element: Node | None = None) -> Node:
         header = self.ring.header(piece)
@@ -240,6 +242,8 @@ class DelayHistory:
         return self._find_jumps(t, delays)
 
     def _find_jumps(self, t: Node, delay: Node) -> Arrival:
+        if self._cursor:
+            self._cursor.set(self._piece_holding(t - delay, self.ring.head.get()))
         return self._pass_pieces(t, delay, self._next_out)
 
     def _pass_pieces(self, t: Node, delay: Node, next_out: Variable, element: Node | None = None) -> Arrival:

@@ -14,7 +14,7 @@ from wireloom.ir.node import Node
 from wireloom.ir.primitives.elementwise import maximum, minimum, where
 from wireloom.ir.primitives.movement import take
 from wireloom.ir.primitives.reductions import reduce
-from wireloom.ir.program import Variable, assign, loop, repeat, when
+from wireloom.ir.program import Variable, assign, repeat, when
 
 
 class SharedHistory(DelayHistory):
@@ -27,37 +27,25 @@ class SharedHistory(DelayHistory):
         self.ring.tables.append(self._orders)
         self._entering = names.state("entering_orders", (self.size,))
         """The same at `filled_until`, where there is no piece yet."""
-        self._cursors = names.hint("cursors", (self.size,), kind="i")
-        """The piece that each element read at the last instant, where its searches start."""
 
     def value(self, t: Node, delay: Node, head: Node, order: int = 0) -> Node:
         """Write the search for each delayed element, or for a derivative of it."""
         found = Variable.local((self.size,))
         with repeat(self.size) as element:
             own_delay = take(delay, element)
-            piece = self._piece_near_cursor(element, self._sought(t, own_delay), head)
+            piece = self._piece_holding(self._sought(t, own_delay), head, element)
             found.put(element, self._piece_at(piece, t - own_delay, order, element))
         return found.get()
 
-    def _piece_near_cursor(self, element: Node, time: Node, head: Node) -> Node:
-        """Write the search for the last piece that starts by a time. It goes back only if a delay has grown."""
-        ring = self.ring
-        tail = ring.tail.get()
-        piece = Variable.holding(maximum(self._cursors.at(element), tail))
-        with loop(lambda: (piece.get() > tail) & (ring.header(piece.get()).start > time)):
-            piece.set(piece.get() - 1)
-        with loop(lambda: (piece.get() + 1 < head) & (ring.header(piece.get() + 1).start <= time)):
-            piece.set(piece.get() + 1)
-        return piece.get()
-
     def _find_jumps(self, t: Node, delays: Node) -> Arrival:
+        assert self._cursor
         head = self.ring.head.get()
         orders = Variable.holding(0.0)
         remainder = Variable.holding(0.0)
         next_jump = Variable.holding(np.inf)
         with repeat(self.size) as element:
             delay = take(delays, element)
-            self._cursors.put(element, self._piece_near_cursor(element, t - delay, head))
+            self._cursor.put(element, self._piece_holding(t - delay, head, element))
             next_out = Variable.holding(self._next_out.at(element))
             own = self._pass_pieces(t, delay, next_out, element)
             self._next_out.put(element, next_out.get())
@@ -78,7 +66,7 @@ class SharedHistory(DelayHistory):
     def _await_again(self, read: Node, has_gone_back: Node) -> None:
         head = self.ring.head.get()
         with repeat(self.size) as element, when(take(has_gone_back, element)):
-            self._next_out.put(element, self._piece_near_cursor(element, take(read, element), head) + 1)
+            self._next_out.put(element, self._piece_holding(take(read, element), head, element) + 1)
 
     def note_jump(self, orders: Node, remainder: Node) -> None:
         """Note that the next piece does not go on smoothly. A jump that came out of no delay may be in any element."""
@@ -98,7 +86,7 @@ class SharedHistory(DelayHistory):
         longest = Variable.holding(np.inf)
         with repeat(self.size) as element:
             delay = take(delays, element)
-            piece = self._piece_near_cursor(element, self._sought(t, delay), head)
+            piece = self._piece_holding(self._sought(t, delay), head, element)
             longest.set(minimum(longest.get(), self._step_reading_from(piece, t, delay, element)))
         return longest.get()
 
