@@ -223,6 +223,80 @@ def antibody_front(cells: int = 200) -> Model:
     return Model(states, 5)
 
 
+def squid_axon(cells: int = 100) -> Model:
+    """Hodgkin and Huxley (1952): action potentials run along 5 cm of an axon, fed at one end. Times are in ms."""
+    coupling = 1000 * 0.0238 / (2 * 35.4) * (cells / 5) ** 2
+    states = {}
+    for k in range(cells):
+        v, m, h, n = (f"{name}{k}" for name in "vmhn")
+        ionic = f"120*{m}**3*{h}*({v} - 115) + 36*{n}**4*({v} + 12) + 0.3*({v} - 10.613)"
+        axial = f"{coupling!r}*(v{max(k - 1, 0)} - 2*{v} + v{min(k + 1, cells - 1)})"
+        states[v] = 0.0, f"{axial} - ({ionic})" + (f" + {4.0 * cells}" if k == 0 else "")
+        for gate, first, opening, closing in (
+            (m, 0.0529, f"0.1*(25 - {v})/(exp((25 - {v})/10) - 1)", f"4*exp(0 - {v}/18)"),
+            (h, 0.5961, f"0.07*exp(0 - {v}/20)", f"1/(exp((30 - {v})/10) + 1)"),
+            (n, 0.3177, f"0.01*(10 - {v})/(exp((10 - {v})/10) - 1)", f"0.125*exp(0 - {v}/80)"),
+        ):
+            states[gate] = first, f"{opening}*(1 - {gate}) - {closing}*{gate}"
+    return Model(states, 30)
+
+
+def ozone_layer(side: int = 10) -> Model:
+    """After Byrne and Hindmarsh (1987): oxygen atoms and ozone drift and diffuse in a slice of the sky, for one day."""
+    spacing = 20 / (side - 1)
+    sun = "(1e-3 + (sin(7.27220521664304e-5*t) + abs(sin(7.27220521664304e-5*t)))/2)"
+    states = {}
+    for i, j in np.ndindex(side, side):
+        x, z = 0.1 * (i * spacing - 10), 0.1 * (j * spacing - 10)
+        profile = (1 - x**2 + x**4 / 2) * (1 - z**2 + z**4 / 2)
+        atoms, ozone = f"a{i}_{j}", f"o{i}_{j}"
+        shared = f"6.031*{atoms} - exp(0 - 7.601/{sun})*{ozone}"
+        for name, first, reaction in (
+            ("a", 1e6, f"7.4e16*exp(0 - 22.62/{sun}) - ({shared})"),
+            ("o", 1e12, shared),
+        ):
+            own = f"{name}{i}_{j}"
+            left, right = (f"{name}{side - 1 - abs(side - 1 - abs(at))}_{j}" for at in (i - 1, i + 1))
+            below, above = (f"{name}{i}_{side - 1 - abs(side - 1 - abs(at))}" for at in (j - 1, j + 1))
+            down, up = (float(1e-8 * np.exp((30 + (j + half) * spacing) / 5) / spacing**2) for half in (-0.5, 0.5))
+            sideways = f"{4e-6 / spacing**2!r}*({left} - 2*{own} + {right}) + {5e-4 / spacing!r}*({right} - {left})"
+            vertical = f"{up!r}*({above} - {own}) - {down!r}*({own} - {below})"
+            states[own] = first * profile, f"{reaction} - 4.66e-16*{atoms}*{ozone} + {sideways} + {vertical}"
+    return Model(states, 86400)
+
+
+def distillation(stages: int = 41) -> Model:
+    """After Skogestad's column A: compositions and liquid holdups of a binary column, from a start at the feed's."""
+    boilup, reflux, feed = 3.20629, 2.70629, stages // 2
+    liquid = ["(0.5 + 10*(m0 - 0.5))"]
+    liquid += [f"({reflux + (k <= feed)!r} + (m{k} - 0.5)/0.063)" for k in range(1, stages - 1)] + [repr(reflux)]
+    vapour = [f"1.5*x{k}/(1 + 0.5*x{k})" for k in range(stages)]
+    states = {}
+    for k in range(stages):
+        is_top = k == stages - 1
+        flows = [f"0 - {liquid[k]}", f"{boilup} - (0.5 + 10*(m{k} - 0.5))" if is_top else liquid[k + 1]]
+        light = [] if is_top else [f"{liquid[k + 1]}*(x{k + 1} - x{k}) - {boilup}*({vapour[k]} - x{k})"]
+        light += [f"{boilup}*({vapour[k - 1]} - x{k})"] if k else []
+        flows += [f"(0 - {boilup})"] * (k == 0) + ["1.1"] * (k == feed)
+        light += [f"1.1*(0.5 - x{k})"] * (k == feed)
+        states[f"m{k}"] = 0.5, " + ".join(flows)
+        states[f"x{k}"] = 0.5, f"({' + '.join(light)})/m{k}"
+    return Model(states, 2000)
+
+
+def flame_front(cells: int = 128) -> Model:
+    """Kuramoto and Sivashinsky's equation on a ring, as in Kassam and Trefethen (2005), by finite differences."""
+    spacing = 32 * np.pi / cells
+    states = {}
+    for k in range(cells):
+        a, b, c, d, e = (f"u{(k + shift) % cells}" for shift in range(-2, 3))
+        second, fourth = f"({b} - 2*{c} + {d})", f"({a} - 4*{b} + 6*{c} - 4*{d} + {e})"
+        x = (k + 0.5) * spacing / 16
+        slope = f"({b}*{b} - {d}*{d})/{4 * spacing!r} - {second}/{spacing**2!r} - {fourth}/{spacing**4!r}"
+        states[c] = float(np.cos(x) * (1 + np.sin(x))), slope
+    return Model(states, 30)
+
+
 MODELS = [
     air_pollution,
     kinase_cascade,
@@ -237,4 +311,8 @@ MODELS = [
     ring_modulator,
     nerve_ring,
     antibody_front,
+    squid_axon,
+    ozone_layer,
+    distillation,
+    flame_front,
 ]
