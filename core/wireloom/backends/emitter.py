@@ -71,6 +71,7 @@ def _layout_of_variables(plan: Plan, exposed: Iterable[p.Variable], home: p.Vari
         scratch_words=0,
         exchange_words=0,
         work=sum(map(work_of, plan.live)),
+        rows_first=plan.group_size > 1 and not home,
         home=home,
     )
 
@@ -182,7 +183,8 @@ class _StatementEmitter:
             if table.storage == "common":
                 continue
             area.pointer, area.interleaving = entry.table(number), self.state.interleaving
-            pack_words = multiply(entry.table_rows(number), builder.literal(table.size * self.plan.lanes))
+            row_words = builder.literal(table.size * self.plan.lanes)
+            pack_words = row_words if self._layout.rows_first else multiply(entry.table_rows(number), row_words)
             if self.home:
                 area.lane_offsets = self._offsets_to_homes(self.home, pack_words)
             else:
@@ -260,7 +262,7 @@ class _StatementEmitter:
         elif node.attr in self.locals:
             arrays.keep(node, self._get(node.attr))
         elif node.args:
-            arrays.fetch(node, self._row(node.attr, *node.args), copy=True)
+            arrays.fetch(node, self._row(node.attr, *node.args), copy=node not in self.plan.read_in_place)
         else:
             arrays.fetch(node, self._address(node.attr), copy=node in self.plan.stored)
 
@@ -273,6 +275,9 @@ class _StatementEmitter:
         within = self.builder.clamp if column is None else self.builder.bound
         if variable.is_table:
             index = within(number, self.last_rows[variable])
+            if self._layout.rows_first and variable.storage == "table":
+                ((row_number, _),) = index.terms
+                index = Index.of(self.builder.apply("multiply", row_number, self.entry.packs))
         elif column is None:
             index = self.arrays.row_index(row, number, variable.shape[0])
         else:

@@ -90,7 +90,11 @@ class Memory(ABC):
 
     @abstractmethod
     def restart(self, replicas: int) -> None:
-        """Go over to new replicas, no more than the memory was made for. Shared variables and tables are kept."""
+        """Go over to new replicas, no more than the memory was made for.
+
+        Shared variables and common tables are kept. Other tables keep their length, and must be borrowed again if the
+        number of replicas changes.
+        """
 
     @abstractmethod
     def call_back(self, function: Callable[[int], None]) -> None:

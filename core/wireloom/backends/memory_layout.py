@@ -40,7 +40,7 @@ class MemoryLayout:
     used: frozenset[Variable]
     """The variables that the program reads or writes."""
     tables: list[Variable]
-    """The variables whose rows the caller provides, each as (pack, row, element, lane)."""
+    """The variables whose rows the caller provides, each as (pack, row, element, lane) unless `rows_first`."""
     constants: list[np.ndarray]
     """The arrays that the kernel only reads."""
     shared_words: int
@@ -53,6 +53,8 @@ class MemoryLayout:
     """The size of the buffer through which a `Call` statement passes its argument and its result."""
     work: int
     """Roughly how many operations all statements take, once each."""
+    rows_first: bool = False
+    """Tables lie as (row, pack, element, lane). Packs that keep in step then write and read them as one stream."""
     home: Variable | None = None
     """If replicas may move between lanes: the variable in which the caller numbers them, by their first places."""
 

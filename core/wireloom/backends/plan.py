@@ -172,6 +172,8 @@ class Plan:
         """The stored nodes whose memory is the variable that they are assigned to."""
         self.reloaded: set[Node] = set()
         """The reads of small variables that lie in memory, and their views, which are loaded for each use."""
+        self.read_in_place: set[Node] = set()
+        """The reads of rows that need no copy: nothing writes their variable, and only loops take their elements."""
         self.carried: set[Node] = set()
         """The nodes that each pack must keep from one `EachPack` to another."""
         self.expiring: dict[Lowered, list[Node]] = defaultdict(list)
@@ -296,6 +298,9 @@ class Plan:
         if node.op in (CONCATENATE, JOIN) and self.is_large(node):
             self._store_in_variable(node, position, uses)
         reads_whole_variable = node.op is p.READ and not node.args
+        reads_fixed_row = node.op is p.READ and node.args and not self._writes.get(node.attr)
+        if reads_fixed_row and node not in self.carried and all(use.loop for use in uses):
+            self.read_in_place.add(node)
         if reads_whole_variable and self.is_large(node) and self._is_overwritten(node.attr, position, last, uses):
             self.stored.add(node)
         self._note_argument_uses(node, position, computation)

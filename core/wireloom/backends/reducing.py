@@ -17,8 +17,8 @@ from wireloom.backends.interface import Backend, Memory, Program
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import minimum, shift_right
 from wireloom.ir.primitives.movement import full, reshape, take
-from wireloom.ir.primitives.reductions import reduce
-from wireloom.ir.program import Variable, body, loop, repeat, when
+from wireloom.ir.primitives.reductions import reduce, widened
+from wireloom.ir.program import Prepare, Variable, body, loop, repeat, when, write
 
 Integer = TypeVar("Integer", int, Node)
 
@@ -112,7 +112,7 @@ class Reducer:
         counter = Variable.holding(self._worker.get())
         with loop(lambda: counter.get() < rows * sizes.groups * sizes.pieces * per_piece):
             number = counter.get()
-            # A replica's rows lie one after another, so in this order the processor sees what to fetch ahead.
+            # Where a pack's rows lie one after another, in this order the processor sees what to fetch ahead.
             rest, row = _divided(number, rows)
             rest, block = _divided(rest, per_piece)
             piece, group = _divided(rest, sizes.groups)
@@ -123,28 +123,35 @@ class Reducer:
             yield _Task(partial, row, start + block * self._reduction.block, end, total)
             counter.set(number + sizes.workers)
 
+    def _gathered(self, task: _Task) -> Node:
+        """Return a copy of a block's values, as (column, replica). The source is indexed by runs, not by words."""
+        reduction, sizes = self._reduction, _Sizes(*self._sizes.get())
+        width, runs = len(reduction.columns), reduction.block // self._run
+        run_bits = self._run.bit_length() - 1
+        first_run = shift_right(task.first, run_bits)
+        gap_between_packs = shift_right(sizes.pack_words - (1 << sizes.lane_bits), run_bits)
+        gathered = Variable.local((width * runs, self._run))
+        with repeat(width) as column:
+            element = take(constant(reduction.columns), column)
+            start = first_run + shift_right(task.row * sizes.row_words + element * sizes.element_words, run_bits)
+            write(Prepare([start]))
+            with repeat(runs) as place:
+                pack = shift_right(first_run + place, sizes.lane_bits - run_bits)
+                gathered.put(column * runs + place, self._source.at(start + place + pack * gap_between_packs))
+        return reshape(gathered.get(), (width, reduction.block))
+
     def _summarize_block(self, task: _Task) -> None:
-        reduction, run, sizes = self._reduction, self._run, _Sizes(*self._sizes.get())
-        width, runs = len(reduction.columns), reduction.block // run
+        reduction = self._reduction
         with when(task.first < task.end):
-            gathered = Variable.local((width * runs, run))
-            with repeat(width) as column:
-                element = take(constant(reduction.columns), column)
-                in_pack = task.row * sizes.row_words + element * sizes.element_words
-                with repeat(runs) as place:
-                    replica = task.first + place * run
-                    pack = shift_right(replica, sizes.lane_bits)
-                    word = pack * sizes.pack_words + in_pack + (replica - (pack << sizes.lane_bits))
-                    gathered.put(column * runs + place, self._source.at(shift_right(word, run.bit_length() - 1)))
-            values = reshape(gathered.get(), (width, reduction.block))
+            values = self._gathered(task)
             # A sum tells quickly that no value is NaN. Nearly all blocks are whole, and then need no masks.
-            total = reduce("sum", values[0])
+            total = widened(reduce("sum", values[0]))
             all_count = (task.end - task.first >= reduction.block) & (total == total)
             with when(all_count):
-                self._keep(task, reduction.summarize(values, full((reduction.block,), True)))
+                self._keep(task, widened(reduction.summarize(values, full((reduction.block,), True))))
             with when(~all_count):
                 exists = constant(np.arange(reduction.block)) < task.end - task.first
-                self._keep(task, reduction.summarize(values, exists & (values[0] == values[0])))
+                self._keep(task, widened(reduction.summarize(values, exists & (values[0] == values[0]))))
 
     def _keep(self, task: _Task, summary: Node) -> None:
         if self._has_merges:

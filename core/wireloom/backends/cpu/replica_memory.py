@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,6 +29,12 @@ def aligned_words(words: int, cleared: bool = True) -> tuple[np.ndarray, int]:
     return spare[skip : skip + words], address + _WORD_BYTES * skip
 
 
+class _Table(NamedTuple):
+    words: np.ndarray
+    address: int
+    rows: int
+
+
 class CpuMemory(Memory):
     """One block of words: the shared variables, each pack's state, scratch, the exchange buffer and the header.
 
@@ -48,7 +54,7 @@ class CpuMemory(Memory):
         packs = -(-replicas // layout.lanes)
         self._call = call
         self._keep_alive = keep_alive
-        self._tables: dict[Variable, np.ndarray] = {}
+        self._tables: dict[Variable, _Table] = {}
 
         state_at = whole_lines(layout.shared_words)
         scratch_at = state_at + packs * layout.state_words
@@ -159,35 +165,44 @@ class CpuMemory(Memory):
         return float(np.add.reduce(view, None)) * (self._lanes // view.shape[2])
 
     def new_table(self, table: Variable, rows: int, cleared: bool = True) -> None:
-        packs, lanes = (1, 1) if table.storage == "common" else (self._packs, self._lanes)
-        words, address = aligned_words(packs * rows * table.size * lanes, cleared)
-        self._tables[table] = words.reshape(packs, rows, table.size, lanes)
-        self._point_at(table, address, rows)
+        replicas = 1 if table.storage == "common" else self._packs * self._lanes
+        self._point_at(table, _Table(*aligned_words(rows * table.size * replicas, cleared), rows))
 
     def inherit_table(self, table: Variable, donor: Self) -> None:
         # New pages take longer to map than to fill.
-        words = self._tables[table] = donor._tables.pop(table)
-        assert len(words) >= self._packs
-        self._point_at(table, address_of(words), words.shape[1])
+        inherited = donor._tables.pop(table)
+        assert inherited.words.size >= inherited.rows * table.size * self._packs * self._lanes
+        self._point_at(table, inherited)
 
     def borrow_table(self, common: Variable, owner: Self, table: Variable) -> TableStrides:
-        words = self._tables[common] = owner._tables[table]
-        self._point_at(common, address_of(words), words.size // common.size)
-        _, rows, elements, lanes = words.shape
-        return TableStrides(lanes.bit_length() - 1, rows * elements * lanes, elements * lanes, lanes)
+        words, address, _ = owner._tables[table]
+        self._point_at(common, _Table(words, address, words.size // common.size))
+        size, lanes = table.size * owner._lanes, owner._lanes
+        rows_first = owner._layout.rows_first
+        packs_and_rows = (size, owner._packs * size) if rows_first else (owner.table_length(table) * size, size)
+        return TableStrides(lanes.bit_length() - 1, *packs_and_rows, lanes)
 
-    def _point_at(self, table: Variable, address: int, rows: int) -> None:
-        if table in self._layout.tables:
-            at = len(HEADER) + 2 * self._layout.tables.index(table)
-            self._header[at : at + 2] = address, rows
+    def _point_at(self, variable: Variable, table: _Table) -> None:
+        self._tables[variable] = table
+        if variable in self._layout.tables:
+            at = len(HEADER) + 2 * self._layout.tables.index(variable)
+            self._header[at : at + 2] = table.address, table.rows
 
     def table_length(self, table: Variable) -> int:
-        return self._tables[table].shape[1]
+        return self._tables[table].rows
+
+    def _table_view(self, table: Variable) -> np.ndarray:
+        """Return a table as (pack, row, element, lane)."""
+        words, _, rows = self._tables[table]
+        packs, lanes = (1, 1) if table.storage == "common" else (self._packs, self._lanes)
+        used = words[: packs * rows * table.size * lanes]
+        if self._layout.rows_first:
+            return used.reshape(rows, packs, table.size, lanes).swapaxes(0, 1)
+        return used.reshape(packs, rows, table.size, lanes)
 
     def read_rows(self, table: Variable, count: int) -> np.ndarray:
-        rows = self._tables[table][: self._packs, :count].transpose(1, 2, 0, 3).copy()
+        rows = self._table_view(table)[:, :count].transpose(1, 2, 0, 3).copy()
         return rows.reshape(len(rows), table.size, rows.shape[2] * rows.shape[3])[..., : self._replicas]
 
     def write_rows(self, table: Variable, rows: np.ndarray) -> None:
-        words = self._tables[table][: self._packs, : len(rows)]
-        words[:] = rows if table.storage == "common" else self._in_packs(rows)
+        self._table_view(table)[:, : len(rows)] = rows if table.storage == "common" else self._in_packs(rows)

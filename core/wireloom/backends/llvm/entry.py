@@ -53,7 +53,7 @@ def _kernel_function(builder: LlvmBuilder, program: Program, layout: MemoryLayou
         arguments = ", ".join(f"{types[name]} {given.get(name, f'%{name}')}" for name in HEADER)
         builder.lines.append(f"call void @{function}(ptr %header, {arguments})")
 
-    all_packs = Value("%packs", "i")
+    all_packs = _HeaderEntry.packs
     if layout.home:
         assert program.own_pace and program.status
         turns = TurnCalls(alone=partial(call, "packs"), in_step=partial(call, "packs_in_step"))
@@ -94,6 +94,7 @@ class _HeaderEntry(Entry):
     state = Pointer("%state")
     scratch = Pointer("%scratch")
     exchange = Pointer("%exchange")
+    packs = Value("%packs", "i")
 
     def __init__(self, builder: LlvmBuilder) -> None:
         self.builder = builder
@@ -107,8 +108,7 @@ class _HeaderEntry(Entry):
         return self.builder.text(f"internal void @{name}({self.builder.parameters}) {OUT_OF_LINE}")
 
     def for_each_group(self, size: int, body: Callable[[Value, Value], None]) -> None:
-        builder = self.builder
-        packs = Value("%packs", "i")
+        builder, packs = self.builder, self.packs
 
         def group(number: Value) -> None:
             first = builder.apply("multiply", number, builder.literal(size))
@@ -129,13 +129,21 @@ class _HeaderEntry(Entry):
         self.builder.prologue.append(f"{pointer} = load ptr, ptr {pointer}.at")
 
     def table(self, number: int) -> Pointer:
-        return Pointer(self.builder.define(f"load ptr, ptr {self._table_word(2 * number)}"))
+        return Pointer(self._table_word(2 * number, "ptr"))
 
     def table_rows(self, number: int) -> Value:
-        return self.builder.read(self._table_word(2 * number + 1), "i")
+        return Value(self._table_word(2 * number + 1, "i64"), "i")
 
-    def _table_word(self, place: int) -> Pointer:
-        return self.builder.offset(Pointer("%header"), len(HEADER) + place)
+    def _table_word(self, place: int, of_type: str) -> str:
+        """Load a word at the start of the function. Inside a loop, any store might seem to change it."""
+        name = f"%table{place}"
+        lines = [
+            f"{name}.at = getelementptr i64, ptr %header, i64 {len(HEADER) + place}",
+            f"{name} = load {of_type}, ptr {name}.at",
+        ]
+        if lines[0] not in self.builder.prologue:
+            self.builder.prologue += lines
+        return name
 
     def call_back(self, number: int) -> None:
         self.builder.lines.append(f"call void %callback(i64 {number})")

@@ -25,7 +25,8 @@ from wireloom.tracer.tracing import HiddenState, Untraceable, trace_call, wrap
 
 BLOCK_NUMBERS = 4096
 """A block of replicas has about so many inputs, which stay in the first level of the cache."""
-LARGEST_BLOCK = 256
+LARGEST_BLOCK = 1024
+"""Each block ends its sums with a slow chain of operations, so it is long. A longer one would leave a GPU idle."""
 SMALLEST_BLOCK = 16
 
 

@@ -58,8 +58,9 @@ class Recorder:
         is_due = self.records_each_step or self._context.is_due(self.clock)
         with when(is_due | is_leaving):
             row = self._row(self._context.t)
+            self._put_next(row)
             with when(is_due):
-                self._append(row)
+                self.clock.tick()
             with when(is_leaving):
                 if self._last_row:
                     self._last_row.set(row)
@@ -117,8 +118,8 @@ class Recorder:
     def _put_next(self, row: Node) -> None:
         departures = self._context.departures
         with when(departures.is_present.get() if departures else True):
-            self.rows.table.put(whole(self.clock.count.get() - self.rows.first_row.get()), row)
+            self.rows.table.put(whole(self.clock.count.get() - self.rows.first_row.get()), self._unless_failed(row))
 
     def _append(self, row: Node) -> None:
-        self._put_next(self._unless_failed(row))
+        self._put_next(row)
         self.clock.tick()

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wireloom.ir.node import CONSTANT, Node, Operand, Primitive, constant
+from wireloom.ir.node import CONSTANT, Node, Operand, Primitive, constant, rebuild, rewrite
 from wireloom.ir.primitives.elementwise import MULTIPLY, cast, promote, where
 from wireloom.ir.primitives.movement import as_node, broadcast_to, full, move_axis, ravel, repeat_last, reshape
 
 SHORT = 8
 """Rows of fewer elements are reduced from first to last, with one accumulator."""
+_VERY_LONG = 512
+_MOST_ACCUMULATORS = 16
 _EXPANSION_WORK = 16
 """How many operations an elementary function such as exp is counted as."""
 _UFUNCS: dict[str, np.ufunc] = {
@@ -34,7 +36,7 @@ def _accumulators(shape: tuple[int, ...], axis: int) -> int:
     if axis < len(shape) - 1 or length < SHORT:
         return 1
     if length >= 64 and rows < 4:
-        return 16
+        return _MOST_ACCUMULATORS
     return 8 if length >= 32 else 4
 
 
@@ -56,6 +58,20 @@ def reduce(how: str, x: Operand, axis: int | None = None) -> Node:
     """Reduce one axis of x, or all of x, by "sum", "prod", "max", "min", "any" or "all"."""
     x = cast(x, "b") if how in ("any", "all") else promote(x, least="i")[0]
     return _reduction(how, [ravel(x)], 0) if axis is None else _reduction(how, [x], axis % x.ndim)
+
+
+def widened(root: Node) -> Node:
+    """Give each reduction of a few very long rows twice the accumulators, which hide its latency. That changes bits.
+
+    It suits only a program that never has lanes. With lanes, each accumulator would take its own code and registers.
+    """
+
+    def rule(node: Node, args: list[Node]) -> Node:
+        if node.op is REDUCE and node.attr[2] == _MOST_ACCUMULATORS and args[0].shape[-1] >= _VERY_LONG:
+            return _reduction(node.attr[0], args, node.attr[1], 2 * _MOST_ACCUMULATORS)
+        return rebuild(node, args)
+
+    return rewrite([root], {}, rule)[0]
 
 
 def dot_along(a: Operand, b: Operand, axis: int) -> Node:
