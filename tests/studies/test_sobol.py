@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -66,3 +68,17 @@ def test_a_live_run_and_its_checkpoint_keep_their_even_draw(tmp_path):
     run = {"replicas": 16, "sampling": "latin"}
     PRODUCT.start(replica=5, **run).save(tmp_path / "run.ckpt")
     assert wl.resume(tmp_path / "run.ckpt")["y"] == PRODUCT.run(**run).final["y"][5]
+
+
+def test_the_threads_of_a_run_share_one_table_of_points(monkeypatch):
+    tables = []
+    make_table = stats.qmc.Sobol.random_base2
+
+    def slowly(engine, power):
+        time.sleep(0.1)  # so that other threads come to ask
+        tables.append(make_table(engine, power))
+        return tables[-1]
+
+    monkeypatch.setattr(stats.qmc.Sobol, "random_base2", slowly)
+    PRODUCT.run(replicas=2**15, sampling="sobol", seed=2, threads=4)
+    assert len(tables) == 1

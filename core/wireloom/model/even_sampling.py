@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from threading import Lock
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from wireloom.model.parameters import Distribution, RandomLaw
 
 SOBOL_BITS = 32
 """As many as the number of a replica has."""
+_MAKING_TABLE = Lock()
+"""One thread makes a table for all. Some releases of SciPy give wrong points to a second thread that asks at once."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ class UnitPoints:
     @property
     def table(self) -> np.ndarray:
         """The points, as (point, dimension)."""
-        return _table(self)
+        with _MAKING_TABLE:
+            return _table(self)
 
 
 @lru_cache(maxsize=1)
