@@ -87,8 +87,8 @@ def test_an_interrupt_keeps_the_result_so_far():
 
 def test_a_progress_bar_appears_only_when_wanted(monkeypatch, capsys):
     monkeypatch.setattr(progress, "PATIENCE", 0)
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
-    monkeypatch.setenv("TTY_INTERACTIVE", "1")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
     noisy().run(replicas=500)
     assert not capsys.readouterr().err
     noisy().run(replicas=500, progress=True)

@@ -134,7 +134,7 @@ def _count_in_epochs(ax: Axes, result: Result) -> None:
     scale = EpochScale(result.passes)
     if ax.get_xlabel() == "t":
         ax.xaxis.set_visible(False)
-        ax.secondary_xaxis("bottom", (scale.epochs, scale.times)).set_xlabel("epoch")
+        ax.secondary_xaxis("bottom", functions=(scale.epochs, scale.times)).set_xlabel("epoch")
 
 
 def _default_names(result: Result, x: str) -> list[str]:
