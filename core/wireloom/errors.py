@@ -83,9 +83,15 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {by_lower[near[0]]!r}?" if near else ""
 
 
+class _Shortener(reprlib.Repr):
+    def repr_ndarray(self, array: Any, level: int) -> str:
+        """Show a small array as the list or the number that the user wrote."""
+        return self.repr1(array.tolist(), level) if array.size <= _LONGEST_QUOTE else self.repr_instance(array, level)
+
+
 def quoted(value: object) -> str:
     """Return a user's value as it should stand in a message, shortened if long."""
-    shortener = reprlib.Repr()
+    shortener = _Shortener()
     shortener.maxstring = _LONGEST_QUOTE
     shortener.maxother = _LONGEST_QUOTE
     return shortener.repr(str(value) if isinstance(value, str) else value)

@@ -72,6 +72,7 @@ def test_linspace_is_numpys(count):
         ({"normal": [0, 1], "low": 1, "high": 0}, "'low' below 'high'"),
         ({"mvnormal": [[0, 0], [[1, 2], [2, 1]]]}, "semidefinite"),
         ({"mvnormal": [[0, 0], [[1, 0.5], [0, 1]]]}, "symmetric"),
+        ({"lognormal": [0, 1]}, r"found \[0.0, 1.0\]"),
         ({"values": []}, "one value for each"),
         ({}, "exactly one"),
     ],
