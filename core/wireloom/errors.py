@@ -99,5 +99,5 @@ def quoted(value: object) -> str:
 
 def with_full_stop(cause: object) -> str:
     """Return the text of a cause so that it ends a sentence, whether or not it did so before."""
-    text = str(cause).strip().rstrip(".")
+    text = str(cause).rstrip(".")
     return text if text.endswith("?") else f"{text}."

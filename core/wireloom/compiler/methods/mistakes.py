@@ -77,7 +77,7 @@ def explained(task: Task, error: Exception) -> DiagramError:
     elif isinstance(error, TooLargeError):
         text = f"{str(error).capitalize()}."
     else:
-        text = f"{type(error).__name__}: {with_full_stop(error)}"
+        text = f"{type(error).__name__}: {with_full_stop(str(error).strip())}"
         text += "".join(
             f" {need.path} has the shape {described(need.signal)}." for need in task.needs[:_MOST_LISTED_INPUTS]
         )
