@@ -45,5 +45,5 @@ def test_repeats_of_a_short_formula_are_not_rolled(runs):
     def function(x):
         return sum(logistic_map(x, 20)[-1] for _ in range(30))
 
-    assert compiled(function)(np.float64(0.3)) == function(0.3)
+    assert compiled(function)(np.float64(0.3)) == function(np.float64(0.3))
     assert runs == []
