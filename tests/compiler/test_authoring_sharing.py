@@ -98,12 +98,14 @@ class ByName(wl.Block):
 
     trains: wl.Trains
     counts: bool = False
+    tally: wl.Param = 0.0
 
     @wl.adjust
     def nudge(self, trained):
-        if self.counts:
+        counts = self.counts or self.tally > 0
+        if counts:
             CALLS.append(0)
-        step = len(CALLS) if self.counts else 1.0
+        step = len(CALLS) if counts else 1.0
         return {name: 5.0 if name.startswith("layer7") else step for name in trained if name.endswith("weights")}
 
 
@@ -123,6 +125,7 @@ def test_each_of_many_trainers_sees_the_names_of_its_own_states():
     assert trained_layers([{}] * 10) == [1] * 7 + [5] + [1] * 2
 
 
-def test_hidden_state_is_found_in_the_last_of_many_trainers():
+@pytest.mark.parametrize("last", [{"counts": True}, {"tally": 1.0}])
+def test_hidden_state_is_found_in_the_last_of_many_trainers(last):
     with pytest.raises(wl.DiagramError, match=r"trainer9.*CALLS"):
-        trained_layers([{}] * 9 + [{"counts": True}])
+        trained_layers([{}] * 9 + [last])

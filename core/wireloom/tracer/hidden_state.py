@@ -107,8 +107,6 @@ class SideEffects:
         """What changed in one trace and then stayed, like a cache or a flag, with its snapshot from before."""
         self._traces: list[_AcceptedTrace] = []
         self._watched: set[int] = set()
-        self._stateless: set[Hashable] = set()
-        """The kinds of call that have been found to change nothing."""
 
     def traced_without_state(
         self,
@@ -116,16 +114,12 @@ class SideEffects:
         same: Callable[[_Result, _Result], bool],
         roots: list[object],
         owner: object,
-        kind: Hashable = None,
     ) -> _Result:
         """Return the result of `trace`, or raise `HiddenState` if it depends on something that changes between calls.
 
         The function is traced a second time, and the results are compared by `same`. If it changes anything that is
-        reachable from `roots`, it is traced further to see whether it reads that. A call that changes nothing
-        stands for all later calls of its `kind`, which are then traced only once.
+        reachable from `roots`, it is traced further to see whether it reads that.
         """
-        if kind in self._stateless:
-            return trace(nullcontext)
         references = reachable_references(roots)
         writes = _Writes(references)
         try:
@@ -142,8 +136,6 @@ class SideEffects:
             if reference.traced_values() and not is_log:
                 reference.restore()
         self._traces.append(accepted)
-        if kind is not None and not accepted.tested:
-            self._stateless.add(kind)
         return first
 
     def _refuse_own_state(self, trace: _AcceptedTrace, writes: _Writes) -> None:

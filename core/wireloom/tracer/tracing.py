@@ -42,16 +42,14 @@ def trace_call(
     assumed: Assumptions | None = None,
     side_effects: SideEffects | None = None,
     owner: object = None,
-    kind: Hashable = None,
 ) -> tuple[Tree, list[Check]]:
     """Return what a function computes (a node, a dict of nodes or None) and the checks that it makes.
 
     `arguments()` gives (args, kwargs) for each run, wrapped afresh around the same symbols. Where the result is a dict,
     `missing(key)` is the value on paths that lack the key or return None.
 
-    The function is traced more than once, to find hidden state, and `side_effects` remembers the trace under `owner`.
-    Calls of one `kind` share that search. A `quiet` trace is made only once: it prints nothing, stops at no breakpoint,
-    and undoes what it changed.
+    The function is traced more than once, to find hidden state, and `side_effects` remembers the trace under `owner`. A
+    `quiet` trace is made only once: it prints nothing, stops at no breakpoint, and undoes what it changed.
 
     Raises `Untraceable`, `HiddenState`, or an exception that real arrays would cause too.
     """
@@ -70,7 +68,7 @@ def trace_call(
     if quiet:
         with effects_undone(roots):
             return trace()
-    return (side_effects or SideEffects()).traced_without_state(trace, _same, roots, owner, kind)
+    return (side_effects or SideEffects()).traced_without_state(trace, _same, roots, owner)
 
 
 def _same(a: Any, b: Any) -> bool:

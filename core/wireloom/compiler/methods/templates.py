@@ -89,7 +89,6 @@ class _Trace:
             assumed=assumed,
             side_effects=side_effects,
             owner=task,
-            kind=_trainer_kind(call) if task.block.trains else None,
         )
         if result is None and call.defaults is not None:
             result = {}
@@ -166,18 +165,6 @@ def _fingerprint(value: Any) -> Hashable:
     if isinstance(value, tuple | list) and len(value) <= _COMPARED_SIZE:
         return kind, *map(_fingerprint, value)
     return kind, id(value)
-
-
-def _trainer_kind(call: MethodCall) -> Hashable:
-    """Return a key that a method's calls share if their trainers differ only in parameters and in what they train.
-
-    Such trainers share the search for hidden state. They cannot share a trace, since a method sees the names of the
-    trained states, and may treat each in its own way.
-    """
-    block = call.task.block.block
-    spec = type(block).spec
-    fields = [_fingerprint(value) for name, value in vars(block).items() if name not in (spec.trains, *spec.params)]
-    return id(call.task.method), *fields, *(value is None for value in call.values.values())
 
 
 class _TraceGroup(NamedTuple):
