@@ -7,7 +7,6 @@ import math
 import mmap
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import is_
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -174,7 +173,10 @@ def walk(roots: Iterable[Node], known: Container[Node] = (), backwards: Primitiv
 
 def rebuild(node: Node, args: list[Node]) -> Node:
     """Apply a node's operation to other arguments of the same shapes. If none differs, return the node itself."""
-    return node if all(map(is_, args, node.args)) else node.op.build(node, *args)  # type: ignore[misc]
+    for new, old in zip(args, node.args, strict=True):
+        if new is not old:
+            return node.op.build(node, *args)  # type: ignore[misc]
+    return node
 
 
 def rewrite(
