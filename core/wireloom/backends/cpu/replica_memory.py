@@ -157,12 +157,7 @@ class CpuMemory(Memory):
         return bool(self._view(variable).any())  # Unlike count_nonzero, this releases the GIL.
 
     def total(self, variable: Variable) -> float:
-        if self._is_single:
-            return float(self.elements(variable)[0])
-        if self._replicas % self._lanes:  # The last pack has spare lanes.
-            return float(self.read(variable).sum())
-        view = self._view(variable)
-        return float(np.add.reduce(view, None)) * (self._lanes // view.shape[2])
+        return float(self.elements(variable)[0] if self._is_single else self.read(variable).sum())
 
     def new_table(self, table: Variable, rows: int, cleared: bool = True) -> None:
         replicas = 1 if table.storage == "common" else self._packs * self._lanes
