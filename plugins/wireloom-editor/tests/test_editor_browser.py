@@ -172,6 +172,41 @@ def test_a_formula_completes_names_becomes_wires_and_shows_its_problems(editor):
     expect(page.locator(".signal[data-signal=aim] text")).to_have_text(["[3]", "T=0.5"])
 
 
+def hold_edits(page):
+    """Keeps the page's edits from the server, until the function that this returns is called."""
+    page.evaluate("""() => {
+      const send = fetch, released = new Promise((resolve) => (window.release = resolve));
+      window.fetch = (address, options) => (address === "api/edit" ? released : Promise.resolve()).then(() => send(address, options));
+    }""")  # noqa: E501
+    return lambda: page.evaluate("release()")
+
+
+def test_work_on_a_block_goes_on_while_the_server_renames_it(editor):
+    page = editor.page
+    editor.open_file()
+    editor.select("goal")
+    release = hold_edits(page)
+    editor.type_into("Name", "aim")
+    editor.type_into("Field value", "[1, 2, 3]")
+    page.get_by_text("Clock and states").click()
+    page.get_by_label("Field period", exact=True).fill("0.")
+    release()
+    expect(editor.block("aim")).to_be_visible()
+    page.keyboard.type("5\n")
+    expect(page.locator(".signal[data-signal=aim] text")).to_have_text(["[3]", "T=0.5"])
+
+
+def test_a_renamed_block_does_not_take_the_selection_back(editor):
+    editor.open_file()
+    editor.select("goal")
+    release = hold_edits(editor.page)
+    editor.page.get_by_label("Name", exact=True).fill("aim")
+    editor.select("x")
+    release()
+    expect(editor.block("aim")).to_be_visible()
+    assert editor.page.get_by_label("Name", exact=True).input_value() == "x"
+
+
 def test_a_slider_reruns_and_the_result_zooms_and_downloads(editor, tmp_path):
     page = editor.page
     file = editor.open_file()

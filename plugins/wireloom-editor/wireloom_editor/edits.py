@@ -111,8 +111,6 @@ class Edits:
         """Rename a block or a parameter."""
         self._diagram.rename(old, new)
         self.moved.append((old, new))
-        if new in self._diagram:
-            self.selected = [new]
 
     def field(self, block: str, name: str, text: str) -> None:
         """Set a field from its text. An empty text restores the default."""

@@ -5,6 +5,7 @@ import { signalName } from "../canvas/figures";
 import { useProblems, within } from "../canvas/useNodes";
 import { COMMANDS, openBlock, perform } from "../state/commands";
 import { attempt, edit } from "../state/documents";
+import { identityOf } from "../state/identities";
 import { togglePlot } from "../state/runs";
 import { get, pathOf, set, useStore } from "../state/store";
 import { TypeIcon } from "./Palette";
@@ -218,7 +219,7 @@ export function Inspector({ view }: { view: View }) {
   const block = selection.length === 1 ? view.blocks.find(({ name }) => name === selection[0]) : undefined;
   if (block) {
     const own = problems.filter((problem) => within(view.scope, problem.block)?.split(".")[0] === block.name);
-    return <BlockInspector key={block.name} block={block} view={view} problems={own} />;
+    return <BlockInspector key={identityOf(block.name).key} block={block} view={view} problems={own} />;
   }
   if (!selection.length) return <p className="quiet">Select a block to see its fields and ports.</p>;
   return (

@@ -3,6 +3,7 @@ import { call, Refusal, STALE } from "../api/client";
 import type { Point, Step, View } from "../api/types";
 import { adapted, arrange, arrangeAnew } from "../canvas/arrange";
 import { figuresOf } from "../canvas/figures";
+import { identityOf, moveIdentity } from "./identities";
 import { forgetRuns, rerunIfQuick } from "./runs";
 import { ask, complain, get, NO_RESULTS, say, select, set } from "./store";
 
@@ -138,10 +139,21 @@ export async function refresh(): Promise<void> {
   await check(true);
 }
 
+/** Returns a function that gives the step with the name that its block has by then. */
+function tiedToBlock(step: Step): () => Step {
+  const field = step.edit === "rename" ? "old" : "block";
+  const name = step[field];
+  if (typeof name !== "string") return () => step;
+  const identity = identityOf(name);
+  return () => ({ ...step, [field]: identity.name });
+}
+
 /** Makes edits as one step of undo. Resolves to the reason if they were refused. */
 export async function attempt(...steps: Step[]): Promise<string | null> {
+  const waiting = steps.map(tiedToBlock);
   try {
     await inTurn(async () => {
+      steps = waiting.map((renamed) => renamed());
       const { placed, view } = get();
       const stored = steps.some((step) => SPATIAL_EDITS.has(step.edit)) ? placed : new Map<string, Point>();
       const placing = stored.size ? [{ edit: "place", positions: Object.fromEntries(stored) }] : [];
@@ -170,12 +182,14 @@ export async function attempt(...steps: Step[]): Promise<string | null> {
 function followRename(old: string, name: string, placed: Map<string, Point>): void {
   const at = placed.get(old);
   if (at) placed.set(name, at);
+  moveIdentity(old, name);
   const prefix = here()
     .scope.map((each) => `${each}.`)
     .join("");
   const renamed = (signal: string) =>
     `${signal}.`.startsWith(`${prefix}${old}.`) ? prefix + name + signal.slice(prefix.length + old.length) : signal;
-  const { pinned, peeked } = get();
+  const { pinned, peeked, selection } = get();
+  set({ selection: selection.map((each) => (each === old ? name : each)) });
   set({ pinned: pinned?.map(renamed) ?? null, peeked: peeked && renamed(peeked) });
 }
 
