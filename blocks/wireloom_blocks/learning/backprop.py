@@ -24,6 +24,8 @@ class Backprop(BatchTrainer):
     0, samples are not counted.
     """
 
+    ignores_names = True
+
     optimizer: Literal["sgd", "momentum", "adam"] = "sgd"
     momentum: wl.Param = 0.9
     beta1: wl.Param = 0.9

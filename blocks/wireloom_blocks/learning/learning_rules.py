@@ -59,6 +59,8 @@ class PerceptronRule(BatchTrainer):
     `enable` is 0, samples are not counted.
     """
 
+    ignores_names = True
+
     x = wl.Input()
     output = wl.Input()
     target = wl.Input()
@@ -97,6 +99,8 @@ class DeltaRule(BatchTrainer):
     The output `error` is the mean squared error of the last whole batch, and inf before the first. While the input
     `enable` is 0, samples are not counted.
     """
+
+    ignores_names = True
 
     x = wl.Input()
     output = wl.Input()
@@ -161,6 +165,8 @@ class OjaRule(BatchTrainer):
     While the input `enable` is 0, samples are not counted.
     """
 
+    ignores_names = True
+
     x = wl.Input()
     output = wl.Input()
     enable = wl.Input(optional=True)
@@ -203,6 +209,8 @@ class RecursiveLeastSquares(wl.Block):
     The output `error` is the mean squared error of the last sample, and inf before the first. While the input `enable`
     is 0, samples are not counted.
     """
+
+    ignores_names = True
 
     trains: wl.Trains
     forgetting: wl.Param = 1.0
@@ -277,6 +285,8 @@ class _TriangularLeastSquares(RecursiveLeastSquares):
     P has no first value that suits all units, but its inverse can start at 0. That is kept as U' diag(sizes) U, where U
     is upper triangular with a diagonal of 1. The fit is `first` plus the solution of U change = `fitted`.
     """
+
+    ignores_names = True
 
     @RecursiveLeastSquares.memory.initial
     def start_empty(self, trained: Arrays, x: Signal, output: Signal) -> Arrays:

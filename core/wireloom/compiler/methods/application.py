@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from wireloom import later
 from wireloom.compiler.methods.draws import Draw
 from wireloom.compiler.methods.mistakes import explained
+from wireloom.compiler.methods.placeholders import SharedTrainers
 from wireloom.compiler.methods.python_methods import PythonMethod, TrialCall
 from wireloom.compiler.methods.templates import Applied, MethodCall, Templates, stream_of
 from wireloom.compiler.schedule.shapes import widest
@@ -21,7 +22,7 @@ from wireloom.model.blocks.spec import PYTHON_ARGUMENTS
 from wireloom.tracer.tracing import Untraceable
 
 if TYPE_CHECKING:
-    from wireloom.compiler.methods.gradients import SampledStates
+    from wireloom.compiler.methods.gradients import LossGradient, SampledStates
     from wireloom.compiler.methods.through_time import ThroughTime
     from wireloom.compiler.schedule.signals import Signals
 
@@ -33,6 +34,7 @@ class Methods:
         self._signals = signals
         self._debug = signals.settings.debug
         self._templates = Templates(signals.tasks.blocks, quiet=self._debug)
+        self._trainers = SharedTrainers(self._templates)
         self._fallbacks: dict[Task, Untraceable] = {}
         """The methods that run as Python because tracing failed, with the reason."""
         self._trials: dict[Task, TrialCall] = {}
@@ -50,11 +52,15 @@ class Methods:
         task = call.task
         assert task.method
         traced = type(task.block.block).traced and PYTHON_ARGUMENTS.isdisjoint(task.method.arguments)
-        if "gradient" in task.method.arguments:
-            return self._apply_trainer(call)
-        if traced and not self._debug:
+        gradient = self._gradient(task) if "gradient" in task.method.arguments else None
+        may_share = traced and not self._debug
+        self._fallbacks.pop(task, None)
+        if may_share and task.trained and (applied := self._trainers.apply(call, gradient)):
+            return applied
+        if gradient:
+            return self._apply_with_gradient(call, gradient)
+        if may_share:
             try:
-                self._fallbacks.pop(task, None)
                 return self._templates.apply(call)
             except Untraceable as refusal:
                 self._fallbacks[task] = refusal
@@ -78,19 +84,21 @@ class Methods:
         """
         return {task: explained(task, trial.error) for task, trial in self._trials.items() if trial.error}
 
-    def _apply_trainer(self, call: MethodCall) -> Applied:
-        """Trace a method that asks for `gradient`. It cannot share a trace, since it differentiates its own inputs."""
+    def _gradient(self, task: Task) -> "LossGradient":
+        """Return the argument `gradient` of a trainer's method."""
         signals = self._signals
-        task = call.task
         own = signals.clocks.timings.get(task.block.path)
 
         def due(other: Task) -> Node | None:
             timing = signals.clocks.timings[other.block.path]
             return None if timing == own else signals.dues.setdefault(timing, symbol(label="due")) != 0
 
-        gradient = later.gradients.LossGradient(
+        return later.gradients.LossGradient(
             task.block.path, list(task.trained), signals.held, due, lambda: self._sampled_states(task)
         )
+
+    def _apply_with_gradient(self, call: MethodCall, gradient: "LossGradient") -> Applied:
+        """Trace a method on its own inputs, which it differentiates."""
         try:
             return self._templates.apply_once(call._replace(plain=call.plain | {"gradient": gradient}))
         except Untraceable as refusal:

@@ -112,6 +112,10 @@ class LossGradient:
 
         With a `past` from `remember`, it also goes back through the sampled states of those earlier samples.
         """
+        return wrap(self.slopes(loss, past))
+
+    def slopes(self, loss: Any, past: Any = None) -> dict[str, Tree]:
+        """Return the gradient as nodes."""
         states: list[Node] = []
         way_back = None
         if past is None:
@@ -135,7 +139,7 @@ class LossGradient:
             found = slopes[leaf]
             return full(leaf.shape, 0.0) if found is None else rewrite([found], self._as_held)[0]
 
-        return wrap({state.path: mapped(slope, state.value) for state in self._trained})
+        return {state.path: mapped(slope, state.value) for state in self._trained}
 
     def remember(self, loss: Any, past: Any, horizon: int) -> Any:
         """Return the `past` of the next sample: what the gradient of a loss needs of the last `horizon` samples.

@@ -168,7 +168,7 @@ class PythonMethod(Callback):
 
     def _caller(self, vector: np.ndarray, draw: DrawSource, of_run: RunArguments) -> Callable[[], Any]:
         """Return a function that calls the method on the vector's contents at the time of the call."""
-        task, fields, values, plain, defaults = self._call
+        task, fields, values, plain, defaults, *_ = self._call
         assert task.method
         function = task.method.function
         names = task.method.arguments

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wireloom.compiler.flatten.flat import FlatBlock
+from wireloom.compiler.methods.deferred_gradients import DeferredGradient, GradientCalls, RecordingGradient
 from wireloom.compiler.methods.draws import Draw, Rng, stream_key
 from wireloom.compiler.schedule.tasks import MANY_BLOCKS, Task
 from wireloom.ir.checks import Check
@@ -40,6 +41,7 @@ class MethodCall(NamedTuple):
 
     `fields` has the nodes of the block's fields that are formulas, `values` those of the method's arguments, and
     `plain` the arguments that are not traced. `defaults` has the entries that a returned dict may leave out.
+    `trains` and `gradient` are for a trainer that sees placeholders: they replace its field, and its argument.
     """
 
     task: Task
@@ -47,6 +49,8 @@ class MethodCall(NamedTuple):
     values: dict[str, Tree]
     plain: dict[str, object]
     defaults: dict[str, Tree] | None
+    trains: tuple[str, ...] | None = None
+    gradient: DeferredGradient | None = None
 
 
 def stream_of(task: Task, call: int) -> int:
@@ -70,6 +74,7 @@ class _Trace:
         block = task.block.block
         names = task.method.arguments
         self.draws: dict[tuple[str, int, Shape], Node] = {}
+        self.gradients: GradientCalls = {}
 
         def draw(distribution: str, number: int, shape: Shape) -> Any:
             return wrap(self.draws.setdefault((distribution, number, shape), symbol(shape)))
@@ -77,6 +82,10 @@ class _Trace:
         def arguments() -> tuple[tuple[Any, ...], dict[str, Any]]:
             given = {"rng": Rng(draw), **call.plain, **wrap(call.values)}
             fields = {name: _as_field(value) for name, value in call.fields.items()}
+            if call.trains and (field := type(block).spec.trains):
+                fields[field] = call.trains
+            if call.gradient:
+                given["gradient"] = RecordingGradient(call.gradient, self.gradients)
             bound = Block.bound(block, fields) if fields else block
             return (bound,), {name: given[name] for name in names}
 
@@ -111,34 +120,41 @@ class Template:
         assumed = Assumptions({own[name]: node for name, node in known.items()})
         defaults = values if call.task.role == "reset" else call.defaults
         self._trace = trace = _Trace(
-            MethodCall(call.task, own | fields, values, call.plain, defaults), side_effects, quiet, assumed
+            call._replace(fields=own | fields, values=values, defaults=defaults), side_effects, quiet, assumed
         )
         self._answers = assumed.answers
         tests = walk(self._answers)
-        rest = walk([*leaves(trace.result), *(check.fails for check in trace.checks)], set(tests))
+        seen = set(tests)
+        stages = []
+        for roots in *trace.gradients, [*leaves(trace.result), *(check.fails for check in trace.checks)]:
+            stages.append(walk(roots, seen))
+            seen.update(stages[-1])
+        rest = [node for stage in stages for node in stage]
         unknowns = [node for node in (*tests, *rest) if node.op is SYMBOL]
         varying = dependents([*tests, *rest], unknowns)
         self._tests = [node for node in tests if node.args and node in varying]
         """The operations that compute the conditions on parameters, in order."""
-        self._steps = [node for node in rest if node.args and node in varying]
+        *before, self._steps = ([node for node in stage if node.args and node in varying] for stage in stages)
         """The other operations, in order."""
+        self._gradients = list(zip(before, trace.gradients, map(leaves, trace.gradients.values()), strict=True))
+        """For each call of `gradient`: the operations that must come before it, its arguments and its symbols."""
         self._known = {node: node for node in (*tests, *rest) if not (node.args and node in varying)}
         self._numbers = [(name, node) for name, node in own.items() if node in self._known]
-        expected = {*self._symbols, *own.values(), *trace.draws.values()}
+        expected = {*self._symbols, *own.values(), *trace.draws.values(), *leaves(tuple(trace.gradients.values()))}
         if not expected.issuperset(unknowns):
             raise HiddenState("a value that another call has kept")
         for node in rest:
             if node.args:
                 check_size(node.shape)
 
-    def apply(self, task: Task, arguments: list[Node]) -> Applied | None:
+    def apply(self, call: MethodCall, arguments: list[Node]) -> Applied | None:
         """Return what the method gives for a block, or None if its parameters lead down other branches."""
+        task = call.task
         new = self._known.copy()
         trace = self._trace
         for name, node in self._numbers:
             new[node] = constant(vars(task.block.block)[name])
-        for node in self._tests:
-            new[node] = node.op.build(node, *[new[arg] for arg in node.args])  # type: ignore[misc]
+        _copy(self._tests, new)
         for condition, answer in self._answers.items():
             if not is_number(new[condition], answer):
                 return None
@@ -147,13 +163,22 @@ class Template:
         for (distribution, number, shape), own in trace.draws.items():
             new[own] = symbol(shape)
             draws.append(Draw(new[own], distribution, stream_of(task, number)))
-        for node in self._steps:
-            new[node] = node.op.build(node, *[new[arg] for arg in node.args])  # type: ignore[misc]
+        for steps, operands, symbols in self._gradients:
+            assert call.gradient
+            _copy(steps, new)
+            new.update(zip(symbols, leaves(call.gradient.slopes(*map(new.get, operands))), strict=True))
+        _copy(self._steps, new)
         checks = [Check(new[fails], error) for fails, error in trace.checks]
         return Applied(mapped(new.get, trace.result), checks, draws)
 
 
-def _fingerprint(value: Any) -> Hashable:
+def _copy(steps: list[Node], new: dict[Node, Node]) -> None:
+    """Build each operation on what its arguments have become in `new`, and add it there."""
+    for node in steps:
+        new[node] = node.op.build(node, *[new[arg] for arg in node.args])  # type: ignore[misc]
+
+
+def fingerprint(value: Any) -> Hashable:
     """Return a key that two field values share only if no method can tell them apart."""
     kind: type = type(value)
     if kind is float:
@@ -163,7 +188,7 @@ def _fingerprint(value: Any) -> Hashable:
     if isinstance(value, np.ndarray | np.generic) and value.size <= _COMPARED_SIZE and value.dtype.kind in "fib":
         return kind, value.dtype, value.shape, value.tobytes()
     if isinstance(value, tuple | list) and len(value) <= _COMPARED_SIZE:
-        return kind, *map(_fingerprint, value)
+        return kind, *map(fingerprint, value)
     return kind, id(value)
 
 
@@ -178,15 +203,16 @@ def _trace_groups(blocks: list[FlatBlock]) -> list[tuple[_TraceGroup, ...]]:
     """For each of some blocks of one class, return the groups whose trace it may use, the widest group first.
 
     Blocks with equal fields form a group. If there are many such groups, blocks that differ only in the values of their
-    parameters form a wider group too.
+    parameters form a wider group too. What a trainer trains is left out, since it may see placeholders for that.
     """
-    params = type(blocks[0].block).spec.params
+    spec = type(blocks[0].block).spec
+    params = spec.params
     tables = [vars(entry.block) for entry in blocks]
     differing: dict[str, list[Hashable]] = {}
     # Beside its fields, a block may hold what a cached property has computed.
-    for name in dict.fromkeys(name for table in tables for name in table):
+    for name in dict.fromkeys(name for table in tables for name in table if name != spec.trains):
         fingerprints = [
-            "formula" if name in entry.formulas or name in entry.followed else _fingerprint(table.get(name, ...))
+            "formula" if name in entry.formulas or name in entry.followed else fingerprint(table.get(name, ...))
             for entry, table in zip(blocks, tables, strict=True)
         ]
         if fingerprints.count(fingerprints[0]) < len(fingerprints):
@@ -237,11 +263,13 @@ class Templates:
             shapes.append(outline(tree))
         if task.role == "adjust":
             shapes.append(outline(call.defaults))
+        if field := type(task.block.block).spec.trains:
+            shapes += [call.trains or fingerprint(vars(task.block.block)[field]), call.gradient and call.gradient.key]
         # The wide group's trace fails if the method needs its parameters as real numbers. The exact group is next.
         for group in self._groups[task.block.path]:
             variants = self._variants[key := (group.key, *shapes)]
             for template in variants:
-                if applied := template.apply(task, arguments):
+                if applied := template.apply(call, arguments):
                     return applied
             if key not in self._errors and len(variants) < _MOST_VARIANTS:
                 numbers = {name: vars(task.block.block)[name] for name in group.numbers}
@@ -250,7 +278,7 @@ class Templates:
                 except Exception as error:
                     self._errors[key] = error, error.__traceback__
                 else:
-                    if applied := variants[-1].apply(task, arguments):
+                    if applied := variants[-1].apply(call, arguments):
                         return applied
         failure, traceback = self._errors[key]
         raise failure.with_traceback(traceback)

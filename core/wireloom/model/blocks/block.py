@@ -99,6 +99,9 @@ class Block(metaclass=BlockType):
     only_observes: ClassVar[bool] = False
     """True marks a block that only gathers statistics of its inputs. `propagate` and `linearize` leave it out if
     nothing reads it."""
+    ignores_names: ClassVar[bool] = False
+    """True lets trainers of this class share their traces. Their methods may then see placeholders for the paths of
+    the trained blocks, and must use those only in keys and messages. A subclass does not inherit it."""
     quantizes: ClassVar[bool] = False
     """True marks a block whose roundings stand for a finite resolution. A linear model takes each as a gain."""
     edge_guards: ClassVar[tuple[str, ...]] = ()
