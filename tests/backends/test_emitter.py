@@ -170,18 +170,18 @@ def test_sums_of_rows_keep_their_places_and_bits_at_any_register_width(monkeypat
     np.testing.assert_allclose(in_lanes_and_alone(function, x), expected, rtol=1e-12, atol=1e-13)
 
 
-@pytest.mark.parametrize("transposed", [False, True])
-def test_products_with_a_large_matrix_keep_their_bits_in_panels_and_backwards(transposed):
+@pytest.mark.parametrize(("transposed", "varies"), [(False, False), (True, False), (False, True)])
+def test_products_with_a_large_matrix_keep_their_bits_in_any_order_of_the_rows(transposed, varies):
     rng = np.random.default_rng(0)
-    matrix, x = rng.normal(size=(77, 77)) / 9, rng.normal(size=(9, 77))
+    matrix, x = rng.normal(size=(83, 83)) / 9, rng.normal(size=(9, 83))
 
-    def product(vector):
+    def product(vector, matrix=matrix):
         return vector @ matrix if transposed else matrix @ vector
 
     def function(x):
-        vector = Variable.holding(x)
+        vector, held = Variable.holding(x), Variable.holding(matrix)
         with repeat(3):
-            vector.set(product(vector.get()))
+            vector.set(product(vector.get(), held.get() if varies else matrix))
         return vector.get()
 
     expected = [product(product(product(one))) for one in x]

@@ -11,6 +11,7 @@ from wireloom.backends.builder import ORIGIN, Buffer, Builder, Index, Value
 from wireloom.backends.constants import Constants
 from wireloom.backends.elementwise_rules import apply_primitive
 from wireloom.backends.lowering import JOIN
+from wireloom.backends.panels import Panels
 from wireloom.backends.plan import FusedLoop, Plan
 from wireloom.backends.scratch import Scratch
 from wireloom.ir.node import CONSTANT, Node, Shape
@@ -70,8 +71,8 @@ class ArrayEmitter:
         self.addresses: dict[Node, ArrayAddress] = {}
         self.rarity = 0
         """How many rare branches lie around the present code. Inside two, it is better short than quick."""
-        self.panels: dict[tuple[Node, int, int, int], Node] = {}
-        """The copies of constant matrices that folds have put in their own order, by matrix, axis, ways and rows."""
+        self.copies: dict[tuple[Node, Panels], Node] = {}
+        """The constant matrices that folds have put in their own order."""
         self._constants = constants
         self._scratch = scratch
         self._registers: dict[Node, list[Value]] = {}
@@ -210,12 +211,16 @@ class ArrayEmitter:
         found = {at: self.builder.extract(vector, place) for strip, vector in pairs for place, at in enumerate(strip)}
         return [found[at] for at in range(array.size)]
 
-    def load_invariant(self, fold: Node, position: Position, width: int, axes: slice) -> dict[Node, Value]:
-        """Load the operands of a fold's loop that do not change along some axes, so that they can stay in registers."""
+    def inputs_of(self, fold: Node) -> list[Node]:
+        """Return the arrays that a fold's loop reads from memory, element by element."""
         members = self.plan.members[fold, None]
         operands = [arg for user in (*members, fold) if user.op is not TAKE for arg in user.args if arg.shape]
         computed_in_loop = set(members)
-        sources = {operand: self.address(operand) for operand in operands if operand not in computed_in_loop}
+        return [operand for operand in operands if operand not in computed_in_loop]
+
+    def load_invariant(self, arrays: list[Node], position: Position, width: int, axes: slice) -> dict[Node, Value]:
+        """Load those of the arrays that do not change along some axes, so that they can stay in registers."""
+        sources = {operand: self.address(operand) for operand in arrays}
         return {
             operand: self.builder.widen(self._load(source, position, width), width)
             for operand, source in sources.items()

@@ -9,13 +9,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-import numpy as np
-
 from wireloom.backends.array_emitter import REGISTERS_PER_TURN, ArrayAddress, ArrayEmitter, Position, all_positions
-from wireloom.backends.builder import ORIGIN, Buffer, Index, Value
+from wireloom.backends.builder import ORIGIN, Index, Value
 from wireloom.backends.elementwise_rules import apply_primitive
-from wireloom.backends.plan import CACHED_WORDS
-from wireloom.ir.node import CONSTANT, Node, constant, mapping_of
+from wireloom.backends.panels import BLOCK, PANEL, PARTIAL, ROW, Panels
+from wireloom.ir.node import CONSTANT, Node, mapping_of
 from wireloom.ir.primitives import elementwise as e
 from wireloom.ir.primitives.movement import dense_strides
 
@@ -37,10 +35,20 @@ ACCUMULATORS = 8
 """Registers that accumulate side by side: enough to hide the latency of a multiply-add."""
 MOST_ROWS_IN_LANES = 8
 """More rows, if their length is a power of 2, would push each other out of one set of the cache."""
+SMALLEST_COPY = 2**11
 LARGEST_COPY = 2**22
-"""A constant matrix with more elements is not worth the memory for a copy in another order."""
+"""A constant matrix with fewer or more elements is not worth the time or the memory for a copy in another order."""
+FIRST_CACHE_WORDS = 6144
+STREAMS = 4
+"""How many stretches of a large matrix the processor fetches side by side at full speed."""
+ROWS_IN_STREAM = 16
+"""So many rows make a stretch long enough for that."""
+FEWEST_ROWS_APART = 4 * STREAMS
 UNROLLED_BLOCKS = 2
 """A row of up to this many blocks is folded without a loop."""
+
+_FoldRows = Callable[[Position, int], None]
+"""Folds so many rows, from a position, and stores their totals."""
 
 
 def _each_row(position: Position, rows: int) -> list[Position]:
@@ -65,6 +73,8 @@ class FoldEmitter:
         self.blocks = self.length // self.ways
         self.partials_share_vector = self.along_signal and self.ways > 1 and self.axis == node.ndim
         self.reads_memory = self.plan.is_large(node.args[0])
+        self.panels: dict[Node, Panels] = {}
+        """The operands that are read from a copy, and the order of that."""
         self.neutral = self.builder.literal(_NEUTRAL[node.kind][self.how], node.kind)
 
     def _ways_in_any_order(self) -> int:
@@ -85,43 +95,62 @@ class FoldEmitter:
             return
         target = arrays.allocate(node)
 
-        def store_vector(position: Position, rows: int) -> None:
-            self.builder.store(target.buffer, target.index_at(position), self._fold_in_vector(position, rows), rows)
-
         if self.lanes > 1 and node.size > 1 and self.blocks > UNROLLED_BLOCKS:
-            arrays.loop_nest(node.shape, self._rows_in_lanes(), partial(self._fold_rows_in_lanes, target))
-        elif self.along_signal and node.ndim == 1 and self._reads_large_matrix():
-            rows = self._rows_in_vector()
-            arrays.loop_nest(node.shape, rows, self._to_and_fro(rows, store_vector))
+            rows = self._rows_in_lanes()
+            self._read_in_panels(rows, (PANEL, PARTIAL, BLOCK, ROW))
+            arrays.loop_nest(node.shape, rows, partial(self._fold_rows_in_lanes, target))
+        elif self.along_signal and node.ndim == 1:
+            self._fold_matrix(partial(self._fold_rows_in_vector, target))
         else:
-            arrays.loop_nest(node.shape, self._rows_in_vector(), store_vector)
+            arrays.loop_nest(node.shape, self._rows_in_vector(), partial(self._fold_rows_in_vector, target))
         if not plan.is_large(node):
             arrays.fetch(node, target, copy=False)
 
-    def _reads_large_matrix(self) -> bool:
-        """Tell whether an operand lies in memory, and is too large for the first cache."""
-        in_memory = [arg for arg in self.node.args if arg not in self.plan.fused and arg.size > CACHED_WORDS]
-        return any(all(self.arrays.address(arg).strides) for arg in in_memory)
+    def _fold_matrix(self, body: _FoldRows) -> None:
+        """Run a body for groups of a matrix's rows, in an order that reads long stretches of memory."""
+        node, rows, width = self.node, self._rows_in_vector(), self.builder.register_width
+        has_long_rows = self.partials_share_vector and self.ways >= width
+        if any(map(self._is_worth_panels, node.args)):
+            if has_long_rows:
+                rows = max(self._many_accumulators() * width // self.ways, 1)
+            inner = (ROW, PARTIAL) if self.partials_share_vector else (PARTIAL, ROW)
+            self._read_in_panels(rows, (PANEL, BLOCK, *inner))
+        large = [each for each in self.arrays.inputs_of(node) if each.size > FIRST_CACHE_WORDS]
+        strides = [self.arrays.address(each).strides for each in large if each not in self.panels]
+        if self.panels and large:
+            self._to_and_fro(body, rows, apart=False)
+        elif has_long_rows and (self.length, 1) in strides and node.size >= FEWEST_ROWS_APART:
+            self._to_and_fro(body, min(rows, STREAMS), apart=True)
+        elif any(map(all, strides)):
+            self._to_and_fro(body, rows, apart=False)
+        else:
+            self.arrays.loop_nest(node.shape, rows, body)
 
-    def _to_and_fro(self, rows: int, body: Callable[[Position, int], None]) -> Callable[[Position, int], None]:
-        """Return a body that takes the groups of rows in the opposite order to the last such loop's.
+    def _to_and_fro(self, body: _FoldRows, rows: int, apart: bool) -> None:
+        """Run a body for the groups of rows, in the opposite order to the last such loop's.
 
-        It then starts on the rows that are still in the cache, if the matrix is the same.
+        It then starts on the rows that are still in the cache, if the matrix is the same. If a group's rows lie far
+        `apart`, each goes on where a row of the last group ended. On the way back, that holds within runs of groups.
         """
         builder, direction = self.builder, self.arrays.direction
-        is_going_back = builder.apply("equal", builder.load(direction, ORIGIN), builder.literal(0))
+        apply, literal = builder.apply, builder.literal
+        is_going_back = apply("equal", builder.load(direction, ORIGIN), literal(0))
         builder.store(direction, ORIGIN, is_going_back)
-        last_group = builder.literal(self.node.size // rows - 1)
+        groups, left_over = divmod(self.node.size, rows)
 
-        def turn(position: Position, count: int) -> None:
-            (index,) = position
-            if index.terms:
-                ((number, _),) = index.terms
-                back = builder.apply("subtract", last_group, number)
-                index = index._replace(terms=((builder.select(is_going_back, back, number), rows),))
-            body([index], count)
+        def turn(number: Value) -> None:
+            back = apply("subtract", literal(groups - 1), number)
+            if apart:
+                first = apply("and", back, literal(-ROWS_IN_STREAM))
+                last = apply("minimum", apply("add", first, literal(ROWS_IN_STREAM - 1)), literal(groups - 1))
+                back = apply("add", first, apply("subtract", last, back))
+            group = Index.of(builder.select(is_going_back, back, number))
+            body([group._replace(step=groups) if apart else Index(step=1).plus(group, rows)], rows)
 
-        return turn
+        if groups:
+            builder.count_up(literal(groups), turn)
+        if left_over:
+            body([Index(groups * rows, step=int(left_over > 1))], left_over)
 
     def _rows_in_vector(self) -> int:
         """Return how many neighbouring rows' totals to compute in one vector."""
@@ -136,27 +165,25 @@ class FoldEmitter:
         fold = self._fold_along_rows if self.partials_share_vector else self._fold_across_rows
         return fold(position, rows)
 
-    def _rows_in_lanes(self) -> int:
-        """Return how many rows to fold at once, so that their accumulators take half of the vector registers.
+    def _fold_rows_in_vector(self, target: ArrayAddress, position: Position, rows: int) -> None:
+        self.builder.store(target.buffer, target.index_at(position), self._fold_in_vector(position, rows), rows)
 
-        A processor has about four times as many of those as one holds numbers.
-        """
-        width = self.builder.register_width
-        accumulators = max(2 * width, ACCUMULATORS)
-        return min(max(accumulators * width // self.lanes, 1), MOST_ROWS_IN_LANES)
+    def _many_accumulators(self) -> int:
+        """Return half the number of vector registers. A processor has about four times as many as one holds numbers."""
+        return max(2 * self.builder.register_width, ACCUMULATORS)
+
+    def _rows_in_lanes(self) -> int:
+        """Return how many rows to fold at once."""
+        rows = self._many_accumulators() * self.builder.register_width // self.lanes
+        return min(max(rows, 1), MOST_ROWS_IN_LANES)
 
     def _fold_rows_in_lanes(self, target: ArrayAddress, position: Position, rows: int) -> None:
         """Fold neighbouring rows together, one partial after another, so that what the rows share is loaded once."""
         positions = _each_row(position, rows)
-        panel_rows, panel_length = self._rows_in_lanes(), self.blocks * self.ways
-        panels = {arg: self._panels(arg, panel_rows) for arg in self.node.args if self._is_worth_panels(arg)}
 
         def partials(number: int) -> list[Value]:
             def operands(row: int, block: Index) -> list[Value]:
-                in_panel = Index(number * self.blocks * panel_rows + row).plus(block, panel_rows)
-                index = in_panel.plus(positions[0][0], panel_length)
-                loaded = {arg: self.builder.load(buffer, index) for arg, buffer in panels.items()}
-                return self._operands(positions[row], Index(number).plus(block, self.ways), 1, loaded)
+                return self._operands(positions[row], Index(number).plus(block, self.ways), 1)
 
             return self._accumulate(rows, self.lanes, operands)
 
@@ -170,20 +197,19 @@ class FoldEmitter:
 
     def _is_worth_panels(self, operand: Node) -> bool:
         is_matrix = operand.op is CONSTANT and operand.ndim == 2
-        return is_matrix and CACHED_WORDS < operand.size <= LARGEST_COPY and mapping_of(operand.attr) is None
+        return is_matrix and SMALLEST_COPY <= operand.size <= LARGEST_COPY and mapping_of(operand.attr) is None
 
-    def _panels(self, matrix: Node, rows: int) -> Buffer:
-        """Return a copy of a constant matrix, in the order in which `_fold_rows_in_lanes` reads its whole blocks.
+    def _read_in_panels(self, rows: int, order: tuple[int, ...]) -> None:
+        """Let the operands that are constant matrices be read from copies in another order."""
+        panels = Panels(self.axis, min(rows, self.node.size), self.ways, order)
+        self.panels = dict.fromkeys(filter(self._is_worth_panels, self.node.args), panels)
 
-        In the matrix itself, the first partial would wait for all cache lines of its rows, and the others for none.
-        """
-        key = matrix, self.axis, self.ways, rows
-        if key not in self.arrays.panels:
-            whole_blocks = np.moveaxis(matrix.attr, self.axis, -1)[:, : self.blocks * self.ways]
-            padded = np.pad(whole_blocks, ((0, -len(whole_blocks) % rows), (0, 0)))
-            by_panel = padded.reshape(-1, rows, self.blocks, self.ways).transpose(0, 3, 2, 1)
-            self.arrays.panels[key] = constant(by_panel)
-        return self.arrays.address(self.arrays.panels[key]).buffer
+    def _load_from_panels(self, matrix: Node, row: Index, column: Index, width: int) -> Value:
+        panels, copies = self.panels[matrix], self.arrays.copies
+        if (matrix, panels) not in copies:
+            copies[matrix, panels] = panels.copy(matrix)
+        copy = self.arrays.address(copies[matrix, panels])
+        return self.builder.load(copy.buffer, copy.index_at(panels.position(row, column)), width)
 
     def _fold_registers(self) -> list[Value]:
         """Fold operands that are in registers, and return the result's elements."""
@@ -223,14 +249,15 @@ class FoldEmitter:
         """Fold several neighbouring rows, each with one vector that holds its partials."""
         arrays, node, ways = self.arrays, self.node, self.ways
         row_positions = _each_row(position, rows)
-        same_along_row = [arrays.load_invariant(node, [*at, ORIGIN], ways, slice(-1, None)) for at in row_positions]
+        inputs = [each for each in arrays.inputs_of(node) if each not in self.panels]
+        same_along_row = [arrays.load_invariant(inputs, [*at, ORIGIN], ways, slice(-1, None)) for at in row_positions]
         same_in_all_rows: dict[Node, Value] = {}
 
         def operands(row: int, number: Index) -> list[Value]:
-            block = [*row_positions[row], Index(step=1).plus(number, ways)]
+            at, block = row_positions[row], Index(step=1).plus(number, ways)
             if row == 0:
-                same_in_all_rows.update(arrays.load_invariant(node, block, ways, slice(-1)))
-            return arrays.values_at(node.args, (node, None), block, ways, same_along_row[row] | same_in_all_rows)
+                same_in_all_rows.update(arrays.load_invariant(inputs, [*at, block], ways, slice(-1)))
+            return self._operands(at, block, ways, same_along_row[row] | same_in_all_rows)
 
         total = self._row_totals(self._accumulate(rows, ways, operands))
         tail = self.length % ways
@@ -247,7 +274,8 @@ class FoldEmitter:
         node = self.node
         full_position = [*position[: self.axis], index, *position[self.axis :]]
         if self.reads_memory:
-            return self.arrays.values_at(node.args, (node, None), full_position, width, loaded)
+            copied = {matrix: self._load_from_panels(matrix, position[0], index, width) for matrix in self.panels}
+            return self.arrays.values_at(node.args, (node, None), full_position, width, {**loaded, **copied})
         flat = ORIGIN.moved(full_position, dense_strides(node.args[0].shape))
         places = [flat.constant + flat.step * place for place in range(width)]
         operands = map(self.arrays.elements, node.args)
