@@ -87,9 +87,8 @@ class Guards:
     signs: Variable | None
     """The sign of each guard at the start of a step, if the equations have switches that keep to it."""
     armed: np.ndarray | None = None
-    """Which guards start below 0 whatever their value, and so may fire at the start. None if none does."""
-    never_early: np.ndarray | None = None
-    """Which guards stand for a condition that their resets rely on, and so do not fire with an event just before."""
+    """Which guards stand for a condition that their resets rely on. None if none does. They start below 0 whatever
+    their value, and so may fire at the start. They do not fire early, with an event just before their own."""
     of_modes: np.ndarray | None = None
     """Which guards change a mode, as of a switch. They fire whenever they are not below 0, not only as they cross."""
     unlisted: np.ndarray | None = None

@@ -8,7 +8,6 @@ import numpy as np
 from wireloom.compiler.assemble.guards import DIRECTIONS, as_guard
 from wireloom.compiler.assemble.storage import Location, Store
 from wireloom.compiler.assemble.storage_layout import StorageLayout, by_symbol, checks_of, upstream
-from wireloom.compiler.flatten.gates import LocatedEnable
 from wireloom.compiler.schedule.tasks import Task
 from wireloom.compiler.switches.switching import AddedGuard
 from wireloom.dynamics.faults import Fault
@@ -107,7 +106,6 @@ def guards_of(layout: StorageLayout, stops: list[Task]) -> tuple[Guards | None, 
         code=stores.faults.add(2 * len(directions), explain_endless_events),
         signs=signs,
         armed=marked(is_armed),
-        never_early=marked(lambda task: is_armed(task) or isinstance(task.block.block, LocatedEnable)),
         of_modes=marked(is_of_mode),
         unlisted=marked(lambda task: task.role == "switch"),
         instant_end=Part([reduce("max", stores.vector(ends)[0].values[0])]) if ends else None,

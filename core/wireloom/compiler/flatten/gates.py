@@ -71,6 +71,8 @@ class Enable(SubsystemGate):
 class LocatedEnable(Enable):
     """An `enable` in continuous time."""
 
+    armed_guards = ("rise", "fall")
+
     @crossing("up")
     def rise(self, _live: Signal, on: Signal) -> Signal:
         return (_live > 0) & (on == 0)

@@ -107,8 +107,8 @@ class GuardSides:
 
         # A guard that would cross a moment after the located one fires with it, and its present value becomes its 0.
         crosses_soon = was_located & (side * gap > 0) & (side * (motion.soon - level) < 0) & ~self._is_stop
-        if self._guards.never_early is not None:
-            crosses_soon = crosses_soon & ~self.pick(self._guards.never_early)
+        if self._guards.armed is not None:
+            crosses_soon = crosses_soon & ~self.pick(self._guards.armed)
         level = where(crosses_soon, value, level)
         # A slope alone does not show that a guard goes through 0: rounding puts 1 - cos(t) there while it still falls.
         trusts_slope = (motion.soon == level) & (reflected | (side == 0) | (level != 0))
