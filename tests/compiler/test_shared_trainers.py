@@ -37,6 +37,7 @@ def test_many_trainers_are_traced_a_few_times_and_each_takes_its_own_gradients()
         @wl.adjust
         def descend(self, loss, gradient, trained):
             calls.append(None)
+            assert all(layer.size == 1 for layer in gradient.blocks.values())
             ((name, slope),) = gradient(loss).items()
             second = gradient(np.sum(slope**2))[name]
             return {name: -self.rate * (slope + second + trained[name])}

@@ -10,6 +10,7 @@ from wireloom.compiler.methods.deferred_gradients import BlocksNeeded, DeferredG
 from wireloom.compiler.methods.templates import Applied, MethodCall, Templates, fingerprint
 from wireloom.compiler.schedule.tasks import Task
 from wireloom.ir.trees import Tree, outline
+from wireloom.model.blocks.block import Block
 
 if TYPE_CHECKING:
     from wireloom.compiler.methods.gradients import LossGradient
@@ -25,7 +26,7 @@ class _Placeholders:
         self._shown = shown
         """The placeholder for each path."""
         self._states = {f"{shown[state.block.path]}.{state.name}": state for state in task.trained}
-        self._blocks = {shown[state.block.path]: state.block.block for state in task.trained}
+        self._blocks = {shown[state.block.path]: _without_first_values(state.block.block) for state in task.trained}
         self._keys: dict[Hashable, Hashable] = {}
         """For each key that the methods have returned in a dict, what they called it."""
 
@@ -61,6 +62,11 @@ class _Placeholders:
                 real = real.replace(placeholder, path)
         self._keys[real] = key
         return real
+
+
+def _without_first_values(block: Block) -> Block:
+    """Return a block as if none of its states were given, so that layers with their own weights look alike."""
+    return Block.bound(block, dict.fromkeys(type(block).spec.states))
 
 
 def _renamed(tree: Tree, rename: Callable[[Any], Hashable]) -> Tree:
