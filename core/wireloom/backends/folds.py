@@ -44,6 +44,8 @@ STREAMS = 4
 ROWS_IN_STREAM = 16
 """So many rows make a stretch long enough for that."""
 FEWEST_ROWS_APART = 4 * STREAMS
+FEW_BLOCKS = 8
+"""In lanes, a partial of no more blocks is too short to repay spilling the finished partials of many rows."""
 UNROLLED_BLOCKS = 2
 """A row of up to this many blocks is folded without a loop."""
 
@@ -174,8 +176,8 @@ class FoldEmitter:
 
     def _rows_in_lanes(self) -> int:
         """Return how many rows to fold at once."""
-        rows = self._many_accumulators() * self.builder.register_width // self.lanes
-        return min(max(rows, 1), MOST_ROWS_IN_LANES)
+        accumulators = ACCUMULATORS if self.blocks <= FEW_BLOCKS else self._many_accumulators()
+        return min(max(accumulators * self.builder.register_width // self.lanes, 1), MOST_ROWS_IN_LANES)
 
     def _fold_rows_in_lanes(self, target: ArrayAddress, position: Position, rows: int) -> None:
         """Fold neighbouring rows together, one partial after another, so that what the rows share is loaded once."""
