@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from wireloom.backends.cpu.function import compiled
 from wireloom.backends.llvm import jit
 from wireloom.backends.lowering import Branch, Compute, all_statements, lower
+from wireloom.backends.plan import Plan
 from wireloom.ir.node import constant, evaluate, identity, symbol
 from wireloom.ir.primitives import movement
 from wireloom.ir.primitives.elementwise import SQRT, rarely
@@ -146,6 +147,39 @@ def test_a_very_long_series_of_operations_gives_numpys_bits(shape):
 
     x = np.random.default_rng(1).uniform(size=(9, *shape))
     np.testing.assert_array_equal(in_lanes_and_alone(series, x), np.moveaxis(series(x), 0, 1))
+
+
+@settings(max_examples=12, derandomize=True, deadline=None)
+@given(st.integers(0, 2**32), st.sampled_from([(128,), (131,), (1, 150)]))
+def test_reductions_that_share_a_loop_keep_their_values_and_bits(seed, shape):
+    def turn(x):
+        """Return the next x, and totals of both that need none, one or two totals before them."""
+        rng, rows, totals = np.random.default_rng(seed), [x, 0.5 * x + 0.25], []
+        for _ in range(9):
+            a, b = (rows[i] for i in rng.integers(len(rows), size=2))
+            how = str(rng.choice(["sum", "min", "max", "dot"]))
+            totals.append(dot_along(a, b, -1) / 99 if how == "dot" else reduce(how, a, -1))
+            rows.append(a - totals[-1] / 99 if rng.random() < 0.3 else a * b / 3)
+        return rows[1], movement.pack(totals)
+
+    def function(x):
+        state, totals = Variable.holding(x), Variable.holding(np.zeros(9))
+        with repeat(2):
+            assign(dict(zip((state, totals), turn(state.get()), strict=True)))
+        return totals.get()
+
+    x, unknown = np.random.default_rng(seed).normal(size=(3, *shape)), symbol(shape)
+    expected = [evaluate([turn(turn(unknown)[0])[1]], {unknown: one})[0] for one in x]
+    np.testing.assert_allclose(in_lanes_and_alone(function, x), expected, rtol=1e-10, atol=1e-12)
+
+
+def test_independent_reductions_of_a_long_row_take_one_loop():
+    x, totals = Variable((256,), storage="own"), Variable((3,))
+    with body() as statements:
+        totals.set(movement.stack([reduce(how, x.get() - 1) * 2 for how in ("sum", "min", "max")]))
+    plan = Plan(lower(statements), lanes=1, has_vectors=True, may_group=False, replicas_move=False)
+    assert [len(family) for family in plan.siblings.values()] == [3, 3, 3]
+    assert not plan.stored
 
 
 def test_huge_constants_are_told_apart_by_one_element():

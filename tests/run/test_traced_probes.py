@@ -92,6 +92,22 @@ def test_each_point_of_a_sweep_has_its_own_probes(points, replicas):
         check_against_numpy(result, point)
 
 
+@pytest.mark.parametrize(("points", "replicas"), [(1, 4171), (3, 512), (5, 100)])
+def test_a_lone_probe_of_a_scalar_has_the_bits_that_it_has_beside_a_recording(points, replicas):
+    """Alone it reads the rows where they lie. Some of its blocks are not full, and some have failed replicas."""
+    d = wl.Diagram(parameters={"k": 1.0})
+    d.add("w", WhiteNoise())
+    d.add("x", Integrator(initial=1e6), inputs=["k*w + 0*sqrt(x - 1e6 + 2)"])
+    d.add("stats", EnsembleStatistics(), inputs=["x"])
+    gains = {"k": np.linspace(1, 2, points)}
+    alone = wl.sweep(d, gains, replicas=replicas, **RUN | {"record": []})
+    beside = wl.sweep(d, gains, replicas=replicas, **RUN | {"record": ["w", "x"]})
+    assert beside.failed.any()
+    assert_allclose(alone["stats.var"], np.nanvar(beside["x"] - 1e6, axis=1, ddof=1), rtol=1e-12)
+    for name in EnsembleStatistics.reports:
+        assert_array_equal(alone[f"stats.{name}"], beside[f"stats.{name}"])
+
+
 def test_a_numpy_probe_may_keep_every_value():
     d = wl.Diagram(parameters={"k": {"uniform": [0, 1]}})
     d.add("all", Everything(), inputs=["k"])

@@ -103,9 +103,9 @@ class Covariance(_Products, wl.Probe):
             summary: Summary = {}
             rows = []
             for port, values in ("u", u), ("v", u if v is None else v):
-                sums, _, differences = running_moments.centred(values, counted)
+                sums, differences = running_moments.centred(values, counted)
                 differences = np.where(counted, differences - sums["shift"][..., None], 0.0)
-                summary |= _prefixed(port, sums | {"squares": np.vecdot(differences, differences)})
+                summary |= _prefixed(port, sums | {"squares": running_moments.sum_of_squares(differences)})
                 rows.append(differences.reshape(len(values), math.prod(values.shape[1:-1]), values.shape[-1]))
             # einsum, unlike a threaded BLAS, always adds in the same order.
             products = np.einsum("tir,tjr->tij", *rows)

@@ -14,15 +14,22 @@ Summary = dict[str, Signal]
 """The arrays that a probe accumulates, by name: here `count`, `origin`, `shift` and `squares`."""
 
 
-def centred(u: Signal, counted: Signal) -> tuple[Summary, Signal, Signal]:
-    """Return the count, origin and shift of the `counted` values along u's last axis, their least, and their
-    differences from the origin. The origin is the least value, if that is finite."""
-    count = np.sum(np.where(np.broadcast_to(counted, u.shape[-1:]), 1.0, 0.0))
-    least = np.min(np.where(counted, u, np.inf), axis=-1, initial=np.inf)
-    origin = np.where(np.isfinite(least), least, 0.0)
+def centred(u: Signal, counted: Signal) -> tuple[Summary, Signal]:
+    """Return the count, origin and shift of the `counted` values along u's last axis, and their differences from the
+    origin. The origin is the first of the values, if that is finite."""
+    size = u.shape[-1]
+    count = np.sum(np.where(counted, np.ones(size), 0.0))
+    place = np.min(np.where(counted, np.arange(float(size)), size - 1), initial=size - 1)
+    first = u[..., place.astype(int)] if size else np.zeros(u.shape[:-1])
+    origin = np.where(np.isfinite(first) & (count > 0), first, 0.0)
     differences = np.where(counted, u - origin[..., None], 0.0)
     shift = differences.sum(axis=-1) / np.maximum(count, 1.0)
-    return {"count": count + np.zeros(origin.shape), "origin": origin, "shift": shift}, least, differences
+    return {"count": count + np.zeros(origin.shape), "origin": origin, "shift": shift}, differences
+
+
+def sum_of_squares(x: Signal) -> Signal:
+    """Return the sum of the squares along the last axis."""
+    return np.einsum("...r,...r->...", x, x)
 
 
 def joined(a: Summary, b: Summary) -> tuple[Summary, np.ndarray]:

@@ -30,8 +30,9 @@ class EnsembleStatistics(wl.Probe):
 
     def summarize(self, u: Signal, counted: Signal = True) -> Summary:
         with np.errstate(invalid="ignore", over="ignore"):
-            sums, least, differences = running_moments.centred(u, counted)
-            squares = np.vecdot(differences, differences) - sums["count"] * sums["shift"] ** 2
+            sums, differences = running_moments.centred(u, counted)
+            squares = running_moments.sum_of_squares(differences) - sums["count"] * sums["shift"] ** 2
+            least = np.min(np.where(counted, u, np.inf), axis=-1, initial=np.inf)
             greatest = np.max(np.where(counted, u, -np.inf), axis=-1, initial=-np.inf)
             return sums | {"squares": np.maximum(squares, 0.0), "min": least, "max": greatest}
 

@@ -142,7 +142,8 @@ class ArrayEmitter:
                 self.allocate(node)
         elif node.op is VIEW and (plan.is_large(node) or plan.is_large(node.args[0])):
             strides, offset = node.attr
-            source = ArrayAddress(self.address(node.args[0]).buffer, strides, Index(offset))
+            base = self.address(node.args[0])
+            source = ArrayAddress(base.buffer, strides, base.start.plus(Index(offset)))
             self.fetch(node, source, copy=node in plan.stored)
         elif not plan.is_large(node):
             self.keep(node, self._compute_small(node))

@@ -299,8 +299,8 @@ class Entry(ABC):
     """The state of pack 0."""
     scratch: Pointer
     exchange: Pointer
-    packs: Value
-    """How many packs the memory has. Only a target whose packs form groups needs to say."""
+    room: Value
+    """How many packs the memory has room for. Only a target whose packs form groups needs to say."""
     scratch_interleaving: Interleaving | None = None
     has_brief_calls = False
     """A call does so little that it uses the state where it lies, and does not load and store it all."""

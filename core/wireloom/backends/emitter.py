@@ -255,6 +255,9 @@ class _StatementEmitter:
         elif node in self.plan.reloaded and node.op is VIEW:
             strides, offset = node.attr
             arrays.addresses[node] = ArrayAddress(self.buffers[node.args[0].attr], strides, Index(offset))
+        elif node in self.plan.siblings:
+            if node is self.plan.siblings[node][-1]:
+                FoldEmitter(arrays, node).emit_with_siblings()
         elif node.op is REDUCE:
             FoldEmitter(arrays, node).emit()
         elif node.op not in (p.READ, p.INPUT):
@@ -277,7 +280,7 @@ class _StatementEmitter:
             index = within(number, self.last_rows[variable])
             if self._layout.rows_first and variable.storage == "table":
                 ((row_number, _),) = index.terms
-                index = Index.of(self.builder.apply("multiply", row_number, self.entry.packs))
+                index = Index.of(self.builder.apply("multiply", row_number, self.entry.room))
         elif column is None:
             index = self.arrays.row_index(row, number, variable.shape[0])
         else:

@@ -108,6 +108,27 @@ class FoldEmitter:
         if not plan.is_large(node):
             arrays.fetch(node, target, copy=False)
 
+    def emit_with_siblings(self) -> None:
+        """Compute the node and its siblings in one loop, each with one vector that holds its partials."""
+        arrays, ways = self.arrays, self.ways
+        folds = [FoldEmitter(arrays, node) for node in self.plan.siblings[self.node]]
+        operands = [arg for fold in folds for arg in fold.node.args]
+
+        def absorbed(totals: list[Value], index: Index, width: int) -> list[Value]:
+            values = iter(arrays.values_at(operands, (self.node, None), [*[ORIGIN] * self.axis, index], width))
+            pairs = zip(folds, totals, strict=True)
+            return [fold._absorb(total, [next(values) for _ in fold.node.args]) for fold, total in pairs]
+
+        def absorb_block(block: Index, partials: list[Value]) -> list[Value]:
+            return absorbed(partials, Index(step=1).plus(block, ways), ways)
+
+        partials = self._loop_over_blocks([fold.neutral for fold in folds], ways, absorb_block)
+        totals = [fold._horizontal_totals([vector]) for fold, vector in zip(folds, partials, strict=True)]
+        for index in range(self.blocks * ways, self.length):
+            totals = absorbed(totals, Index(index), 1)
+        for fold, total in zip(folds, totals, strict=True):
+            arrays.keep(fold.node, [total])
+
     def _fold_matrix(self, body: _FoldRows) -> None:
         """Run a body for groups of a matrix's rows, in an order that reads long stretches of memory."""
         node, rows, width = self.node, self._rows_in_vector(), self.builder.register_width
@@ -312,7 +333,14 @@ class FoldEmitter:
             for block in range(self.blocks):
                 totals = absorb_block(Index(block), totals)
             return [builder.widen(total, width) for total in totals]
-        accumulators = [builder.local(self.node.kind, width) for _ in range(count)]
+        return self._loop_over_blocks(totals, width, absorb_block)
+
+    def _loop_over_blocks(
+        self, totals: list[Value], width: int, absorb_block: Callable[[Index, list[Value]], list[Value]]
+    ) -> list[Value]:
+        """Emit a loop in which each block turns some totals, `width` wide, into the next. Return the last."""
+        builder = self.builder
+        accumulators = [builder.local(self.node.kind, width) for _ in totals]
 
         def set_all(totals: list[Value]) -> None:
             for accumulator, total in zip(accumulators, totals, strict=True):

@@ -69,6 +69,10 @@ class Pacing(NamedTuple):
     largest_budget: int
 
 
+ONE_PACK = 62
+"""As `lane_bits`, this puts all replicas into one pack."""
+
+
 class TableStrides(NamedTuple):
     """Where a table's numbers lie, in words. The low `lane_bits` of a replica's number are its lane, which is added."""
 
@@ -92,8 +96,7 @@ class Memory(ABC):
     def restart(self, replicas: int) -> None:
         """Go over to new replicas, no more than the memory was made for.
 
-        Shared variables and common tables are kept. Other tables keep their length, and must be borrowed again if the
-        number of replicas changes.
+        Shared variables and common tables are kept. Other tables keep their length and their strides.
         """
 
     @abstractmethod
@@ -168,6 +171,10 @@ class Kernel(ABC):
     """How many recorded numbers one memory should hold at a time."""
     replicas_in_a_row: int
     """In a table, the replicas from each multiple of this number on are neighbours. It is a power of 2."""
+
+    def is_one_stream(self, table: Variable) -> bool:
+        """Tell whether a table lies as (row, replica), and is best read where it lies, in long stretches."""
+        return False
 
     @abstractmethod
     def memory(self, replicas: int = 1) -> Memory:

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from wireloom.backends.rolling import LONG, roll_long_runs
+from wireloom.backends.siblings import with_siblings_together
 from wireloom.ir import program as p
 from wireloom.ir.node import CONSTANT, SYMBOL, Node, Primitive, identity, walk
 from wireloom.ir.primitives.elementwise import FMA, NOT_EQUAL, RARELY, SUBTRACT, where
@@ -160,8 +161,7 @@ class _Lowering:
     def lower_into(self, body: _LoweredBody, statements: list[p.Statement]) -> None:
         for statement in statements:
             if isinstance(statement, p.Prepare):
-                for node in statement.nodes:
-                    self._place(node, body)
+                self._place_all(statement.nodes, body)
             else:
                 body.statements.append(self._lowered(statement, body))
 
@@ -242,7 +242,7 @@ class _Lowering:
             self._copy_all(walk(rolled.values(), copies), body)
             copies |= {node: copies[new] for node, new in rolled.items()}
         else:
-            self._copy_all(order, body)
+            self._copy_all(with_siblings_together(order), body)
         return [copies[root] for root in roots]
 
     def _copy_all(self, order: list[Node], body: _LoweredBody) -> None:

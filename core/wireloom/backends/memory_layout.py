@@ -58,6 +58,10 @@ class MemoryLayout:
     home: Variable | None = None
     """If replicas may move between lanes: the variable in which the caller numbers them, by their first places."""
 
+    def is_one_stream(self, table: Variable) -> bool:
+        """Tell whether a table lies as (row, replica)."""
+        return self.rows_first and table.size == 1
+
 
 def assign_slots(lanes: Mapping[Variable, int]) -> tuple[dict[Variable, Slot], int]:
     """Place variables, each with so many lanes, one after another. Return their slots and the words that they take.

@@ -19,6 +19,7 @@ from wireloom.backends.lowering import (
     all_statements,
     written_by,
 )
+from wireloom.backends.siblings import MOST_SIBLINGS, loop_form
 from wireloom.backends.strips import Strip, arrays_in_vectors, strips_of
 from wireloom.ir import program as p
 from wireloom.ir.node import CONSTANT, Node
@@ -166,6 +167,8 @@ class Plan:
         self.members: dict[FusedLoop, list[Node]] = defaultdict(list)
         """The nodes that are fused into each loop, in order."""
         self.fused: set[Node] = set()
+        self.siblings: dict[Node, tuple[Node, ...]] = {}
+        """For each reduction that shares a loop, all that do, in order. The loop is that of the last."""
         self.stored: set[Node] = set()
         """The small nodes, views, reads and fused nodes that need memory of their own. Other nodes always have it."""
         self.stored_in_variable: dict[Node, p.Variable] = {}
@@ -173,7 +176,7 @@ class Plan:
         self.reloaded: set[Node] = set()
         """The reads of small variables that lie in memory, and their views, which are loaded for each use."""
         self.read_in_place: set[Node] = set()
-        """The reads of rows that need no copy: nothing writes their variable, and only loops take their elements."""
+        """The reads of rows that need no copy: nothing writes their variable."""
         self.carried: set[Node] = set()
         """The nodes that each pack must keep from one `EachPack` to another."""
         self.expiring: dict[Lowered, list[Node]] = defaultdict(list)
@@ -294,12 +297,14 @@ class Plan:
             self.carried.add(node)
             self._require_memory(node, dense=False)
         self.expiring[self._points[last].statement].append(node)
-        computation = self._fuse(node, position, uses) or _Use(position, (node, None))
+        computation = self._fuse(node, position, uses) or self._join_siblings(node, position)
+        computation = computation or _Use(position, (node, None))
         if node.op in (CONCATENATE, JOIN) and self.is_large(node):
             self._store_in_variable(node, position, uses)
         reads_whole_variable = node.op is p.READ and not node.args
         reads_fixed_row = node.op is p.READ and node.args and not self._writes.get(node.attr)
-        if reads_fixed_row and node not in self.carried and all(use.loop for use in uses):
+        is_cheap_to_reread = node not in self.varying or all(use.loop for use in uses)
+        if reads_fixed_row and is_cheap_to_reread and node not in self.carried and node not in self.stored:
             self.read_in_place.add(node)
         if reads_whole_variable and self.is_large(node) and self._is_overwritten(node.attr, position, last, uses):
             self.stored.add(node)
@@ -372,6 +377,20 @@ class Plan:
         if not in_place and isinstance(result, Node):
             in_place = self._store_in_variable(node, first_position, uses)
         return _Use(first_position, loop, in_place)
+
+    def _join_siblings(self, node: Node, position: int) -> _Use | None:
+        """Let a reduction share the loop of a sibling that follows at once. Return that loop's use, if it does."""
+        if not (self.has_vectors and self.lanes == 1 and (form := loop_form(node))):
+            return None
+        point = self._points[position + 1]
+        if not isinstance(point.statement, Compute) or point.body != self._points[position].body:
+            return None
+        following = point.statement.node
+        family = self.siblings.get(following, (following,))
+        if following not in self.live or loop_form(following) != form or len(family) == MOST_SIBLINGS:
+            return None
+        self.siblings |= dict.fromkeys((node, *family), (node, *family))
+        return _Use(position + len(family), (family[-1], None))
 
     def _store_in_variable(self, node: Node, computed_at: int, uses: list[_Use]) -> bool:
         """Let the loop that computes a variable's next value store it straight into the variable, ahead of time.

@@ -16,7 +16,7 @@ import numpy as np
 from wireloom.backends.interface import Backend, Memory, Program
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import minimum, shift_right
-from wireloom.ir.primitives.movement import full, reshape, take
+from wireloom.ir.primitives.movement import reshape, take
 from wireloom.ir.primitives.reductions import reduce, widened
 from wireloom.ir.program import Prepare, Variable, body, loop, repeat, when, write
 
@@ -82,7 +82,8 @@ class _Task(NamedTuple):
 class Reducer:
     """A reduction into pieces of at most `piece` replicas, as a program whose workers share out its tasks.
 
-    It copies `run` replicas at once. So that number must divide the lanes of the table, and the start of each piece.
+    It reads `run` replicas at once. So these must be neighbours in the table, and the number must divide the start of
+    each piece, and the replicas that the table has room for.
     """
 
     def __init__(self, backend: Backend, reduction: Reduction, piece: int, run: int) -> None:
@@ -124,32 +125,44 @@ class Reducer:
             counter.set(number + sizes.workers)
 
     def _gathered(self, task: _Task) -> Node:
-        """Return a copy of a block's values, as (column, replica). The source is indexed by runs, not by words."""
+        """Return a block's values, as (column, replica). The source is indexed by runs, not by words."""
         reduction, sizes = self._reduction, _Sizes(*self._sizes.get())
         width, runs = len(reduction.columns), reduction.block // self._run
         run_bits = self._run.bit_length() - 1
         first_run = shift_right(task.first, run_bits)
         gap_between_packs = shift_right(sizes.pack_words - (1 << sizes.lane_bits), run_bits)
+
+        def start_of(column: Node) -> Node:
+            element = take(constant(reduction.columns), column)
+            return first_run + shift_right(task.row * sizes.row_words + element * sizes.element_words, run_bits)
+
+        def run_at(start: Node, place: Node | int) -> Node:
+            pack = shift_right(first_run + place, sizes.lane_bits - run_bits)
+            return self._source.at(start + place + pack * gap_between_packs)
+
+        if width * runs == 1:
+            return reshape(run_at(start_of(constant(0)), 0), (1, reduction.block))
         gathered = Variable.local((width * runs, self._run))
         with repeat(width) as column:
-            element = take(constant(reduction.columns), column)
-            start = first_run + shift_right(task.row * sizes.row_words + element * sizes.element_words, run_bits)
+            start = start_of(column)
             write(Prepare([start]))
             with repeat(runs) as place:
-                pack = shift_right(first_run + place, sizes.lane_bits - run_bits)
-                gathered.put(column * runs + place, self._source.at(start + place + pack * gap_between_packs))
+                gathered.put(column * runs + place, run_at(start, place))
         return reshape(gathered.get(), (width, reduction.block))
 
     def _summarize_block(self, task: _Task) -> None:
         reduction = self._reduction
         with when(task.first < task.end):
             values = self._gathered(task)
-            # A sum tells quickly that no value is NaN. Nearly all blocks are whole, and then need no masks.
-            total = widened(reduce("sum", values[0]))
-            all_count = (task.end - task.first >= reduction.block) & (total == total)
-            with when(all_count):
-                self._keep(task, widened(reduction.summarize(values, full((reduction.block,), True))))
-            with when(~all_count):
+            # Nearly all blocks are whole and have no NaN, so they need no masks. A sum tells whether that was so.
+            all_count = Variable.holding(False)
+            with when(task.end - task.first >= reduction.block):
+                total = widened(reduce("sum", values[:1], -1))[0]
+                summary = widened(reduction.summarize(values, constant(np.ones(reduction.block, bool))))
+                write(Prepare([total, summary]))
+                self._keep(task, summary)
+                all_count.set(total == total)
+            with when(~all_count.get()):
                 exists = constant(np.arange(reduction.block)) < task.end - task.first
                 self._keep(task, widened(reduction.summarize(values, exists & (values[0] == values[0]))))
 

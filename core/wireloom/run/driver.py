@@ -43,15 +43,19 @@ class Chunk:
     When that is full, `empty_window` must take the rows, and move the window on.
     """
 
-    def __init__(self, job: Job, first: int, count: int, window: int, empty_window: Callable[["Chunk"], None]) -> None:
+    def __init__(
+        self, job: Job, first: int, count: int, window: int, empty_window: Callable[["Chunk"], None], capacity: int = 0
+    ) -> None:
         self.job = job
         self.loop = job.loop
         self.window = window
-        self.capacity = count
+        self.capacity = max(capacity, count)
         """The most replicas that it can take, when it is restarted."""
         self.filter_events: Callable[[np.ndarray], np.ndarray] | None = None
         """Sees new events before the kernel goes on, and returns those to keep."""
-        self.memory = job.kernel.memory(count)
+        self.memory = job.kernel.memory(self.capacity)
+        if count < self.capacity:
+            self.memory.restart(count)
         self._pacing = job.kernel.pacing(count)
         self._set_shared_inputs()
         self._open_rows()

@@ -86,5 +86,8 @@ class CpuKernel(Kernel):
         largest_budget = max(STREAMING_BYTES // self._mapped_row_bytes, STREAMING_FIRST_BUDGET)
         return Pacing(STREAMING_SECONDS, min(first_budget, STREAMING_FIRST_BUDGET), largest_budget)
 
+    def is_one_stream(self, table: Variable) -> bool:
+        return self.layout.is_one_stream(table)
+
     def uses(self, variable: Variable) -> bool:
         return variable in self.layout.used

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wireloom.backends.interface import Memory, TableStrides
+from wireloom.backends.interface import ONE_PACK, Memory, TableStrides
 from wireloom.backends.llvm.entry import HEADER
 from wireloom.backends.memory_layout import LINE, MemoryLayout, whole_lines
 from wireloom.ir.program import Variable
@@ -51,7 +51,7 @@ class CpuMemory(Memory):
     ) -> None:
         self._layout = layout
         self._lanes = layout.lanes
-        packs = -(-replicas // layout.lanes)
+        packs = self._room = -(-replicas // layout.lanes)
         self._call = call
         self._keep_alive = keep_alive
         self._tables: dict[Variable, _Table] = {}
@@ -69,6 +69,7 @@ class CpuMemory(Memory):
         self.exchange = words[exchange_at:header_at]
         self._header = self._integers[header_at:]
         self._header[: HEADER.index("callback")] = (
+            packs,
             packs,
             address,
             self._state_address,
@@ -92,7 +93,7 @@ class CpuMemory(Memory):
 
     def restart(self, replicas: int) -> None:
         packs = -(-replicas // self._lanes)
-        assert packs <= len(self._all_packs)
+        assert packs <= self._room
         ctypes.memset(self._state_address, 0, _WORD_BYTES * packs * self._layout.state_words)
         self._begin(replicas)
 
@@ -160,21 +161,23 @@ class CpuMemory(Memory):
         return float(self.elements(variable)[0] if self._is_single else self.read(variable).sum())
 
     def new_table(self, table: Variable, rows: int, cleared: bool = True) -> None:
-        replicas = 1 if table.storage == "common" else self._packs * self._lanes
+        replicas = 1 if table.storage == "common" else self._room * self._lanes
         self._point_at(table, _Table(*aligned_words(rows * table.size * replicas, cleared), rows))
 
     def inherit_table(self, table: Variable, donor: Self) -> None:
         # New pages take longer to map than to fill.
         inherited = donor._tables.pop(table)
-        assert inherited.words.size >= inherited.rows * table.size * self._packs * self._lanes
+        assert inherited.words.size >= inherited.rows * table.size * self._room * self._lanes
         self._point_at(table, inherited)
 
     def borrow_table(self, common: Variable, owner: Self, table: Variable) -> TableStrides:
         words, address, _ = owner._tables[table]
         self._point_at(common, _Table(words, address, words.size // common.size))
+        if owner._layout.is_one_stream(table):
+            return TableStrides(ONE_PACK, 0, owner._room * owner._lanes, 0)
         size, lanes = table.size * owner._lanes, owner._lanes
         rows_first = owner._layout.rows_first
-        packs_and_rows = (size, owner._packs * size) if rows_first else (owner.table_length(table) * size, size)
+        packs_and_rows = (size, owner._room * size) if rows_first else (owner.table_length(table) * size, size)
         return TableStrides(lanes.bit_length() - 1, *packs_and_rows, lanes)
 
     def _point_at(self, variable: Variable, table: _Table) -> None:
@@ -189,11 +192,11 @@ class CpuMemory(Memory):
     def _table_view(self, table: Variable) -> np.ndarray:
         """Return a table as (pack, row, element, lane)."""
         words, _, rows = self._tables[table]
-        packs, lanes = (1, 1) if table.storage == "common" else (self._packs, self._lanes)
+        packs, lanes = (1, 1) if table.storage == "common" else (self._room, self._lanes)
         used = words[: packs * rows * table.size * lanes]
         if self._layout.rows_first:
-            return used.reshape(rows, packs, table.size, lanes).swapaxes(0, 1)
-        return used.reshape(packs, rows, table.size, lanes)
+            return used.reshape(rows, packs, table.size, lanes).swapaxes(0, 1)[: self._packs]
+        return used.reshape(packs, rows, table.size, lanes)[: self._packs]
 
     def read_rows(self, table: Variable, count: int) -> np.ndarray:
         rows = self._table_view(table)[:, :count].transpose(1, 2, 0, 3).copy()

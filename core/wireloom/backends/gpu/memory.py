@@ -13,14 +13,12 @@ from numpy.typing import ArrayLike
 from wireloom.backends.gpu.device import WORD_BYTES, Allocation, Device, Function
 from wireloom.backends.gpu.entry import BLOCK_THREADS, WARP
 from wireloom.backends.gpu.tally import Tally, TallyProgram
-from wireloom.backends.interface import Memory, TableStrides
+from wireloom.backends.interface import ONE_PACK, Memory, TableStrides
 from wireloom.backends.memory_layout import MemoryLayout
 from wireloom.ir.program import Variable
 
 LARGEST_TALLY_ON_HOST = 2**14
 """Up to so many replicas, copying a variable is quicker than summing it where it lies."""
-_ONE_PACK = 62
-"""As `lane_bits`, this puts all replicas into one pack."""
 
 
 class LoadedCode(NamedTuple):
@@ -164,7 +162,7 @@ class GpuMemory(Memory):
     def borrow_table(self, common: Variable, owner: Self, table: Variable) -> TableStrides:
         words, _, columns = owner._tables[table]
         self._point_at(common, _Table(words, words.words // common.size, 1))
-        return TableStrides(_ONE_PACK, 0, table.size * columns, columns)
+        return TableStrides(ONE_PACK, 0, table.size * columns, columns)
 
     def _point_at(self, variable: Variable, table: _Table) -> None:
         self._tables[variable] = table

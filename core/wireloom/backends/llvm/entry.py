@@ -13,12 +13,13 @@ from wireloom.backends.llvm.text import LITERALS, OUT_OF_LINE, LlvmBuilder, Llvm
 from wireloom.backends.memory_layout import MemoryLayout
 from wireloom.ir.program import Variable
 
-HEADER = ("packs", "shared", "state", "scratch", "constants", "exchange", "callback")
-"""The first words of the header: the number of packs, then addresses. Each table's address and number of rows follow.
+HEADER = ("packs", "room", "shared", "state", "scratch", "constants", "exchange", "callback")
+"""The first words of the header: the numbers of packs in use and in all, then addresses.
 
-At "constants" lies a list of the addresses of the layout's constants.
+Each table's address and number of rows follow. At "constants" lies a list of the addresses of the layout's constants.
 """
 
+_COUNTS = HEADER[:2]
 _UNALIASED = ("shared", "state", "scratch", "constants")
 """What nothing else touches during a call. Python does read and write the exchange buffer."""
 
@@ -43,7 +44,7 @@ def emit(program: Program, lanes: int, register_width: int, meets: bool = False)
 
 def _kernel_function(builder: LlvmBuilder, program: Program, layout: MemoryLayout, in_step: InStep | None) -> str:
     """Return the function that hands the header's words to a body as parameters, which can be marked `noalias`."""
-    types = {name: "i64" if name == "packs" else "ptr" for name in HEADER}
+    types = {name: "i64" if name in _COUNTS else "ptr" for name in HEADER}
     for place, name in enumerate(HEADER):
         builder.prologue.append(f"%{name}.at = getelementptr i64, ptr %header, i64 {place}")
         builder.prologue.append(f"%{name} = load {types[name]}, ptr %{name}.at")
@@ -95,11 +96,14 @@ class _HeaderEntry(Entry):
     scratch = Pointer("%scratch")
     exchange = Pointer("%exchange")
     packs = Value("%packs", "i")
+    room = Value("%room", "i")
 
     def __init__(self, builder: LlvmBuilder) -> None:
         self.builder = builder
-        pointers = ", ".join(f"ptr {'noalias ' if name in _UNALIASED else ''}%{name}" for name in HEADER[1:])
-        builder.parameters = f"ptr %header, i64 %packs, {pointers}"
+        pointers = ", ".join(
+            f"ptr {'noalias ' if name in _UNALIASED else ''}%{name}" for name in HEADER[len(_COUNTS) :]
+        )
+        builder.parameters = f"ptr %header, i64 %packs, i64 %room, {pointers}"
 
     def function(self, name: str, literals: int) -> str:
         """Return the finished function. `literals` is the number of the constant that holds the module's literals."""

@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,6 @@ from wireloom.tracer.tracing import HiddenState, Untraceable, trace_call, wrap
 
 BLOCK_NUMBERS = 4096
 """A block of replicas has about so many inputs, which stay in the first level of the cache."""
-LARGEST_BLOCK = 1024
-"""Each block ends its sums with a slow chain of operations, so it is long. A longer one would leave a GPU idle."""
 SMALLEST_BLOCK = 16
 
 
@@ -42,15 +40,26 @@ def summary_of(probe: Probe, inputs: Mapping[str, Any], replicas: int) -> dict[s
     return type(probe).summarize(probe, **inputs, **counted)
 
 
+class Portions(NamedTuple):
+    """The numbers of replicas that shape a probe's program. Each is a power of 2."""
+
+    piece: int
+    """The most that go into one summary."""
+    block: int
+    """The most that are summarized at once, unless the summary is so large that it needs more."""
+    run: int
+    """How many are neighbours in the table of rows."""
+
+
 def traced_probe(
-    path: str, probe: Probe, inputs: Mapping[str, Locations], backend: Backend, piece: int, run: int
+    path: str, probe: Probe, inputs: Mapping[str, Locations], backend: Backend, portions: Portions
 ) -> "TracedProbe | None":
-    """Return a probe as a program for pieces of so many replicas, or None if it is to run as NumPy."""
+    """Return a probe as a program, or None if it is to run as NumPy."""
     cls = type(probe)
     if not (asks_for_counted(cls) and cls.traced and any(math.prod(place.shape) for place in leaves(inputs))):
         return None
     try:
-        return TracedProbe(path, probe, inputs, backend, piece, run)
+        return TracedProbe(path, probe, inputs, backend, portions)
     except (Untraceable, HiddenState) as refusal:
         message = f"Probe {path!r}: it cannot be compiled, so it runs as NumPy, which is slower. {refusal}"
         warnings.warn(message, FallbackWarning, stacklevel=1)
@@ -68,7 +77,7 @@ class TracedProbe:
     """
 
     def __init__(
-        self, path: str, probe: Probe, inputs: Mapping[str, Locations], backend: Backend, piece: int, run: int
+        self, path: str, probe: Probe, inputs: Mapping[str, Locations], backend: Backend, portions: Portions
     ) -> None:
         self.path = path
         self._probe = probe
@@ -77,11 +86,11 @@ class TracedProbe:
         of_nobody = summary_of(probe, mapped(lambda place: np.empty((0, *place.shape, 1)), inputs), 1)
         self._shapes: dict[str, Shape] = {key: np.shape(array)[1:] for key, array in of_nobody.items()}
         size = sum(map(math.prod, self._shapes.values())) + 1
-        in_cache = min(max(BLOCK_NUMBERS // len(columns), SMALLEST_BLOCK), LARGEST_BLOCK)
+        in_cache = min(max(BLOCK_NUMBERS // len(columns), SMALLEST_BLOCK), portions.block)
         # A block has at least as many inputs as its summary has numbers, or merging would be most of the work.
-        block = _power_of_two_from(min(max(in_cache, size // len(columns)), piece))
+        block = _power_of_two_from(min(max(in_cache, size // len(columns)), portions.piece))
         reduction = Reduction(columns, block, size, self._summarize(inputs, len(columns), block), self._merge(size))
-        self.reducer = Reducer(backend, reduction, piece, run)
+        self.reducer = Reducer(backend, reduction, portions.piece, portions.run)
 
     def _summarize(self, inputs: Mapping[str, Locations], width: int, block: int) -> Callable[[Node, Node], Node]:
         values, counted = symbol((width, block)), symbol((block,), "b")

@@ -109,9 +109,12 @@ def _simplify_product(a: Node, b: Node) -> Node | None:
 
 
 def _simplify_where(condition: Node, a: Node, b: Node) -> Node | None:
-    if a is not b and (condition.op is not CONSTANT or condition.shape):
+    if a is b or (condition.op is CONSTANT and condition.attr.all()):
+        chosen = a
+    elif condition.op is CONSTANT and not condition.attr.any():
+        chosen = b
+    else:
         return None
-    chosen = a if a is b or condition.attr else b
     return broadcast_to(chosen, broadcast_shapes(condition.shape, a.shape, b.shape))
 
 

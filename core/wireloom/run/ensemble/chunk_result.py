@@ -14,7 +14,7 @@ from wireloom.errors import SimulationError
 from wireloom.results.entity_logs import LogColumns
 from wireloom.run.driver import BetweenCalls, Chunk
 from wireloom.run.ensemble.probing import NumpyProbes, reducers_of
-from wireloom.run.ensemble.spans import cuts_of
+from wireloom.run.ensemble.spans import cuts_of, run_size
 from wireloom.run.job import Job
 from wireloom.run.result_builder import Summaries
 
@@ -116,8 +116,9 @@ class ChunkRunner(threading.local):
             self._chunk.restart(first, count, empty_window)
         else:
             assert job.settings.t_end is not None
-            window = min(max(job.kernel.window_numbers // max(table.size * count, 1), 1), self._all_rows + 1)
-            self._chunk = Chunk(job, first, count, window, empty_window)
+            capacity = count + -count % run_size(job) if self._traced else count
+            window = min(max(job.kernel.window_numbers // max(table.size * capacity, 1), 1), self._all_rows + 1)
+            self._chunk = Chunk(job, first, count, window, empty_window, capacity)
             self._chunk.set_horizon(job.settings.t_end)
         for probe in self._traced if is_resized else ():
             self._cuts = cuts_of(job, count)

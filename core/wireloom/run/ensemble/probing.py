@@ -12,9 +12,9 @@ from itertools import pairwise
 import numpy as np
 
 from wireloom.backends.reducing import Cuts
-from wireloom.compiler.methods.probes import TracedProbe, traced_probe
+from wireloom.compiler.methods.probes import Portions, TracedProbe, traced_probe
 from wireloom.ir.trees import leaves, mapped
-from wireloom.run.ensemble.spans import piece_size
+from wireloom.run.ensemble.spans import block_size, piece_size, run_size
 from wireloom.run.job import Job
 from wireloom.run.result_builder import Summaries, probe_of, summarize
 
@@ -24,22 +24,17 @@ def reducers_of(job: Job) -> dict[str, TracedProbe]:
     build = job.build
     if not build.assembly.probe_inputs or job.has_processes or job.settings.debug or job.baseline is not None:
         return {}
-    piece = piece_size(job)
-    run = math.gcd(
-        job.kernel.replicas_in_a_row, piece, job.runs_per_point if job.runs_per_point < (job.replicas or 1) else 0
-    )
-    piece = 1 << (piece - 1).bit_length()  # Runs of similar sizes share a program.
+    piece = 1 << (piece_size(job) - 1).bit_length()  # Runs of similar sizes share a program.
+    portions = Portions(piece, block_size(job), run_size(job))
     probes = {path: probe_of(job, path) for path in build.assembly.probe_inputs}
     fields = [vars(probe)[name] for path, probe in probes.items() for name in build.flat.blocks[path].formulas]
 
     def compile_all() -> dict[str, TracedProbe]:
         inputs = build.assembly.probe_inputs
-        traced = (traced_probe(path, probes[path], inputs[path], job.backend, piece, run) for path in probes)
+        traced = (traced_probe(path, probes[path], inputs[path], job.backend, portions) for path in probes)
         return {probe.path: probe for probe in traced if probe}
 
-    return build.reducers.get(
-        (job.backend, piece, run, *(np.asarray(value).tobytes() for value in fields)), compile_all
-    )
+    return build.reducers.get((job.backend, portions, *(np.asarray(value).tobytes() for value in fields)), compile_all)
 
 
 class NumpyProbes:

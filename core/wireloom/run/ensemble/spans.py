@@ -3,6 +3,7 @@
 The pieces set the last bits of a probe, so they depend on the job alone, and on no thread, machine or device.
 """
 
+import math
 from collections.abc import Iterator
 
 from wireloom.backends.reducing import Cuts
@@ -17,8 +18,11 @@ PIECE_NUMBERS = 2**19
 SMALLEST_PIECE = 8
 """So many replicas would share a vector anyway, unless their states are large."""
 LARGE_STATE = 4096
-WIDEST_PACK = 32
-"""The most replicas that any processor computes at once."""
+SMALLEST_BLOCK, LARGEST_BLOCK = 256, 1024
+"""A probe summarizes a piece in *blocks*. Each ends its sums with a slow chain of operations, so it is long.
+
+A longer one would leave a GPU idle.
+"""
 ONE_BY_ONE_NUMBERS = 2**21
 LARGEST_ONE_BY_ONE = 256
 """A chunk whose replicas run one by one keeps all their rows, which bounds its size."""
@@ -49,15 +53,30 @@ def _one_by_one_size(job: Job) -> int:
 
 
 def piece_size(job: Job) -> int:
-    """Return the most replicas that a probe summarizes together: whole vectors of them, or all those of a point."""
+    """Return the most replicas that a probe summarizes together: whole blocks of them, or all those of a point."""
     if job.has_processes:
         return min(_one_by_one_size(job), job.runs_per_point)
     state = job.build.state_size
     fitting = PIECE_NUMBERS // (state + job.loop.history_size + 1)
     size = min(-(-(job.replicas or 1) // _worthwhile_chunks(job, PIECES)), LARGEST_PIECE, fitting)
     size = max(size, SMALLEST_PIECE if state <= LARGE_STATE else 1)
-    multiple = min(1 << (size.bit_length() - 1), WIDEST_PACK)
-    return min(-(-size // multiple) * multiple, job.runs_per_point)
+    # A block that is not full takes longer than a full one. Rounding up by much would leave the threads uneven shares.
+    power = 1 << (size.bit_length() - 1)
+    block = min(max(power // 4, SMALLEST_BLOCK), LARGEST_BLOCK, power)
+    return min(-(-size // block) * block, job.runs_per_point)
+
+
+def block_size(job: Job) -> int:
+    """Return the most replicas that a probe should summarize at once, so that a piece has only full blocks."""
+    piece = piece_size(job)
+    return LARGEST_BLOCK if piece == job.runs_per_point else math.gcd(piece, LARGEST_BLOCK)
+
+
+def run_size(job: Job) -> int:
+    """Return how many replicas a probe can read at once: each piece is made of such runs of neighbours in the table."""
+    kernel, is_sweep = job.kernel, job.runs_per_point < (job.replicas or 1)
+    in_a_row = LARGEST_BLOCK if kernel.is_one_stream(job.loop.rows.table) else kernel.replicas_in_a_row
+    return math.gcd(in_a_row, piece_size(job), job.runs_per_point if is_sweep else 0)
 
 
 def cuts_of(job: Job, count: int) -> Cuts:
