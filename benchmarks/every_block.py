@@ -86,6 +86,12 @@ def mixed_periods(d, i):
     d.add(f"b{i}", lib.Accumulator(period=0.01 * (1 + i)), inputs=["sin(t)"])
 
 
+def backprop_with_horizon(d, i):
+    d.add(f"layer{i}", lib.Recurrent(size=2), inputs=[f"sin({2 + i / 100}*t + [0.3, 1])"])
+    trainer = lib.Backprop(trains=f"layer{i}", rate=0.1 * (1 - i / 10_000), optimizer="adam", horizon=4)
+    d.add(f"b{i}", trainer, inputs=[f"sum((layer{i} - cos(t))**2)"])
+
+
 def seconds(add, count):
     gc.collect()  # Freeing the last diagram is not timed.
     start = time.process_time()
@@ -102,7 +108,7 @@ def main():
     count = int(sys.argv[1]) if sys.argv[1:] else 600
     cases = [(type(block).__name__, copies(block, inputs)) for block, inputs in EXAMPLES]
     mixtures = algebraic_loop, mixed_lookups, mixed_tables, mixed_delays, moving_delays, mixed_periods
-    cases += [(add.__name__, add) for add in mixtures]
+    cases += [(add.__name__, add) for add in (*mixtures, backprop_with_horizon)]
     seconds(algebraic_loop, 1)  # Imports are not timed.
     for name, add in cases:
         if name in sys.argv[2:] or not sys.argv[2:]:

@@ -32,6 +32,7 @@ _PACKAGES = (
 if TYPE_CHECKING:
     from wireloom.compiler.entities import entity_parts as entity_parts
     from wireloom.compiler.methods import gradients as gradients
+    from wireloom.compiler.methods import sampled_states as sampled_states
     from wireloom.compiler.switches import holding as holding
     from wireloom.dynamics.loop import delays as delays
     from wireloom.dynamics.loop import in_step as in_step

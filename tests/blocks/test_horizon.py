@@ -6,6 +6,9 @@ from numpy.testing import assert_allclose
 from study_diagrams import diagram
 
 import wireloom as wl
+from wireloom.ir.node import walk
+from wireloom.ir.primitives.scan import SCAN
+from wireloom_blocks import Backprop, Layer, UnitDelay
 
 NETWORK = """
 x = { type = "Sine", period = 1, omega = 0.44, phase = 1 }
@@ -41,6 +44,56 @@ def test_the_gradient_goes_back_exactly_so_many_samples(horizon):
         [loss_in_numpy(numbers, 7, 7 - horizon, move) for move in side * np.eye(8)] for side in (1e-6, -1e-6)
     )
     assert_allclose(trained(horizon, 7), np.subtract(above, below) / 2e-6, rtol=1e-6, atol=1e-9)
+
+
+def fading_sums(trainers, lengths):
+    """Let trainer i descend sum(late), a fading sum of squares with `lengths[i]` elements, at the sample 5."""
+    d = wl.Diagram()
+    for i, (trainer, length) in enumerate(zip(trainers, lengths, strict=True)):
+        d.add(f"layer{i}", Layer(size=length, use_bias=False, weights=1), inputs=["cos(t)"])
+        d.add(f"late{i}", UnitDelay(), inputs=[f"{(i + 1) / 32}*late{i} + layer{i}**2"])
+        d.add(f"train{i}", trainer.replace(trains=f"layer{i}"), inputs=[f"sum(late{i})", "t == 5"])
+    return d.compile(period=1, t_end=6)
+
+
+def slope_of_fading_sum(i, horizon):
+    return sum(((i + 1) / 32) ** age * 2 * np.cos(4 - age) ** 2 for age in range(horizon))
+
+
+def test_many_trainers_go_back_together_each_by_its_own_numbers():
+    lengths = [2] * 18 + [3, 2]
+    horizons = [3] * 19 + [2]
+    model = fading_sums([Backprop(trains="any", rate=i, horizon=n) for i, n in enumerate(horizons)], lengths)
+    final = model.run().final
+    for i, (length, horizon) in enumerate(zip(lengths, horizons, strict=True)):
+        assert_allclose(final[f"layer{i}.weights"], np.full((length, 1), 1 - i * slope_of_fading_sum(i, horizon)))
+    (clock,) = model.job({}).build.assembly.system.clocks
+    assert sum(node.op is SCAN for node in walk(clock.increments.values)) == 3
+
+
+def test_trainers_that_remember_share_a_trace_for_each_size_of_their_past():
+    calls = []
+
+    class Remembering(wl.Block):
+        ignores_names = True
+        trains: wl.Trains
+        loss = wl.Input()
+        enable = wl.Input()
+        past = wl.State()
+
+        @past.update
+        def remember(self, loss, past, gradient):
+            calls.append(None)
+            return gradient.remember(loss, past, 2)
+
+        @wl.adjust
+        def descend(self, loss, enable, past, gradient):
+            return {name: -enable * slope for name, slope in gradient(loss, past).items()}
+
+    final = fading_sums([Remembering(trains="any")] * 24, [2, 3] * 12).run().final
+    for i in range(24):
+        assert_allclose(final[f"layer{i}.weights"], np.full((2 + i % 2, 1), 1 - slope_of_fading_sum(i, 2)))
+    assert len(calls) < 24
 
 
 def test_a_recurrent_layer_learns_to_remember():

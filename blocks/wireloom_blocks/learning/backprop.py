@@ -94,7 +94,8 @@ class Backprop(BatchTrainer):
     @BatchTrainer.memory.update
     def count(self, memory: Arrays, loss: Signal, enable: Signal, gradient: GradientFunction) -> Arrays:
         loss = _scalar(loss)
-        new = self.remember(memory, _downhill(memory, loss, gradient), loss, enable)
+        rest = {name: value for name, value in memory.items() if name != "past"}
+        new = self.remember(rest, _downhill(memory, loss, gradient), loss, enable)
         return new | {"past": gradient.remember(loss, memory["past"], self.horizon)} if self.horizon else new
 
 

@@ -1,18 +1,20 @@
 """Applies a block's method to nodes: by its trace, or as a call of Python."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from wireloom import later
+from wireloom.compiler.methods.deferred_gradients import ShapesNotSettled
 from wireloom.compiler.methods.draws import Draw
 from wireloom.compiler.methods.mistakes import explained
 from wireloom.compiler.methods.placeholders import SharedTrainers
 from wireloom.compiler.methods.python_methods import PythonMethod, TrialCall
 from wireloom.compiler.methods.templates import Applied, MethodCall, Templates, stream_of
 from wireloom.compiler.schedule.shapes import widest
-from wireloom.compiler.schedule.tasks import Task
+from wireloom.compiler.schedule.tasks import BlockState, Task
 from wireloom.errors import DiagramError, FallbackWarning
 from wireloom.ir.node import Node, symbol
 from wireloom.ir.primitives.callbacks import like
@@ -22,16 +24,18 @@ from wireloom.model.blocks.spec import PYTHON_ARGUMENTS
 from wireloom.tracer.tracing import Untraceable
 
 if TYPE_CHECKING:
-    from wireloom.compiler.methods.gradients import LossGradient, SampledStates
-    from wireloom.compiler.methods.through_time import ThroughTime
+    from wireloom.compiler.methods.gradients import LossGradient
+    from wireloom.compiler.methods.sampled_states import SampledStates
     from wireloom.compiler.schedule.signals import Signals
 
 
 class Methods:
     """Decides for each method whether it is traced or called as Python, and applies it to its arguments."""
 
-    def __init__(self, signals: "Signals") -> None:
+    def __init__(self, signals: "Signals", owners: Mapping[Node, BlockState]) -> None:
         self._signals = signals
+        self._owners = owners
+        """The state that each symbol of a state belongs to."""
         self._debug = signals.settings.debug
         self._templates = Templates(signals.tasks.blocks, quiet=self._debug)
         self._trainers = SharedTrainers(self._templates)
@@ -43,7 +47,6 @@ class Methods:
         self.goes_back_in_time = False
         """A trainer has asked for the updates of the sampled states. It gets them once `may_go_back` is set."""
         self.may_go_back = False
-        self._ways_back: dict[Hashable, ThroughTime] = {}
         blocks = signals.tasks.blocks
         self._needs_slopes = bool(signals.clocks.on_step) or any(block.trains or block.followed for block in blocks)
 
@@ -93,9 +96,7 @@ class Methods:
             timing = signals.clocks.timings[other.block.path]
             return None if timing == own else signals.dues.setdefault(timing, symbol(label="due")) != 0
 
-        return later.gradients.LossGradient(
-            task.block.path, list(task.trained), signals.held, due, lambda: self._sampled_states(task)
-        )
+        return later.gradients.LossGradient(task, signals.held, due, self._settled_states)
 
     def _apply_with_gradient(self, call: MethodCall, gradient: "LossGradient") -> Applied:
         """Trace a method on its own inputs, which it differentiates."""
@@ -104,25 +105,16 @@ class Methods:
         except Untraceable as refusal:
             raise DiagramError(f"It asks for 'gradient', so it must be traced, but cannot be: {refusal}") from None
 
-    def _sampled_states(self, trainer: Task) -> "SampledStates":
-        """Return the states that a trainer may go back through: all that are updated, but not by a trainer."""
-        signals = self._signals
+    def _settled_states(self) -> "SampledStates":
+        """Return the states that a trainer may go back through, once their shapes are known."""
         self.goes_back_in_time = True
         if not self.may_go_back:
-            raise DiagramError("The shapes of the states are not settled yet.")
-        updates: dict[Node, Node] = {}
-        elsewhere: dict[Node, str] = {}
-        timings = signals.clocks.timings
-        for task in signals.tasks.with_role("update"):
-            state, block = signals.tasks.states[task.block.path, task.name], task.block
-            if task.value is not None and not block.trains and state not in trainer.trained:
-                values = mapped(lambda _, new: new, state.value, task.value)
-                updates |= zip(leaves(state.value), leaves(values), strict=True)
-                if (timings[block.path], block.gates) != (timings[trainer.block.path], trainer.block.gates):
-                    elsewhere |= dict.fromkeys(leaves(state.value), state.path)
-        trainable = [state for state in signals.tasks.states.values() if state.spec.trainable and not state.spec.update]
-        settled = {*signals.parameters.values(), *(leaf for state in trainable for leaf in leaves(state.value))}
-        return later.gradients.SampledStates(updates, elsewhere, settled, self._ways_back)
+            raise ShapesNotSettled("The shapes of the states are not settled yet.")
+        return self._sampled_states
+
+    @cached_property
+    def _sampled_states(self) -> "SampledStates":
+        return later.sampled_states.SampledStates(self._signals, self._owners)
 
     def _apply_as_python(self, call: MethodCall, may_trace: bool) -> Applied:
         """Make a method a callback. A trial call on the first values gives the shape of its result, and its draws."""

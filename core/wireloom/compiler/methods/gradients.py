@@ -1,8 +1,9 @@
 """The `gradient` that a trainer's methods may ask for."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
+from wireloom.compiler.methods.sampled_states import SampledStates
 from wireloom.compiler.methods.through_time import ThroughTime, states_between
 from wireloom.compiler.schedule.tasks import BlockState, Task
 from wireloom.errors import DiagramError
@@ -42,18 +43,6 @@ _THROUGH_TIME = (
 )
 
 
-class SampledStates(NamedTuple):
-    """What a gradient needs to go back through time."""
-
-    updates: dict[Node, Node]
-    """The next value of each symbol of a sampled state."""
-    elsewhere: dict[Node, str]
-    """The paths of the states that are not updated together with the trainer."""
-    settled: set[Node]
-    """The symbols of the parameters and the trainable states."""
-    ways_back: dict[Hashable, ThroughTime]
-
-
 class LossGradient:
     """Differentiates a scalar loss with respect to the trained states, within one instant.
 
@@ -64,14 +53,14 @@ class LossGradient:
 
     def __init__(
         self,
-        trainer: str,
-        trained: list[BlockState],
+        task: Task,
         held: Mapping[Node, Task],
         due: Callable[[Task], Node | None],
         sampled: Callable[[], SampledStates],
     ) -> None:
-        self._trainer = trainer
-        self._trained = trained
+        self._task = task
+        self._trainer = task.block.path
+        self._trained = trained = list(task.trained)
         self.blocks = {state.block.path: state.block.block for state in trained}
         """The trained blocks by path, for a rule that depends on their fields."""
         self._sources = [leaf for state in trained for leaf in leaves(state.value)]
@@ -137,7 +126,9 @@ class LossGradient:
 
         def slope(leaf: Node) -> Node:
             found = slopes[leaf]
-            return full(leaf.shape, 0.0) if found is None else rewrite([found], self._as_held)[0]
+            if found is None:
+                return full(leaf.shape, 0.0)
+            return rewrite([found], self._as_held)[0] if self._as_held else found
 
         return {state.path: mapped(slope, state.value) for state in self._trained}
 
@@ -146,10 +137,14 @@ class LossGradient:
 
         The trainer keeps that in a state, which starts from 0.
         """
+        return wrap(self.next_past(loss, past, horizon))
+
+    def next_past(self, loss: Any, past: Any, horizon: int) -> Node:
+        """Return what `remember` gives as a node."""
         _, _, way_back = self._way_back(loss)
         check_size((horizon, way_back.row.size))
         rows = broadcast_to(_rows(past, way_back), (horizon, way_back.row.size))
-        return wrap(concatenate([way_back.row[None], rows[:-1]]))
+        return concatenate([way_back.row[None], rows[:-1]])
 
     def _scalar(self, loss: Any) -> Node:
         loss = cast(as_node(unwrap(loss)), "f")
@@ -163,11 +158,12 @@ class LossGradient:
     def _way_back(self, loss: Any) -> tuple[Node, list[Node], ThroughTime]:
         """Return the loss as it is differentiated, the states on its way back through time, and that way."""
         sampled = self._sampled()
-        roots = [self._scalar(loss), *sampled.updates.values()]
-        loss, *values = self._through_samples(roots, [*self._sources, *sampled.updates])
-        updates = dict(zip(sampled.updates, values, strict=True))
+        loss = self._scalar(loss)
+        plain = sampled.updates_behind(loss, self._trained)
+        loss, *values = self._through_samples([loss, *plain.values()], [*self._sources, *plain])
+        updates = dict(zip(plain, values, strict=True))
         states = states_between(self._sources, updates, loss)
-        for path in (sampled.elsewhere[state] for state in states if state in sampled.elsewhere):
+        for path in sampled.updated_apart(states, self._task):
             raise DiagramError(
                 f"Block {self._trainer!r} cannot go back through {path!r}, which is not updated at each of its own "
                 "samples. Give both one period, and put them in the same subsystem."
@@ -178,11 +174,11 @@ class LossGradient:
                 "trains and its loss. Remove the horizon. To train through continuous states, use wl.optimize."
             )
         # A trainer's methods must share one way back, or the run would take it once for each.
-        key = self._trainer, tuple((state, sampled.updates[state]) for state in states)
+        key = self._trainer, tuple((state, plain[state]) for state in states)
         if key not in sampled.ways_back:
             own = {state: updates[state] for state in states}
             with collecting_checks():
-                sampled.ways_back[key] = ThroughTime(self._trainer, self._sources, own, sampled.settled)
+                sampled.ways_back[key] = ThroughTime(self._trainer, self._sources, own, sampled.is_settled)
         return loss, states, sampled.ways_back[key]
 
     def _refuse_summands_behind_states(self, loss: Node, sources: list[Node]) -> None:

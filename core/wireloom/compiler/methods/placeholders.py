@@ -6,7 +6,7 @@ Nothing can tell what a method does with a string. So a trace is shared only if 
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
-from wireloom.compiler.methods.deferred_gradients import BlocksNeeded, DeferredGradient
+from wireloom.compiler.methods.deferred_gradients import BlocksNeeded, DeferredGradient, OtherRowSize, ShapesNotSettled
 from wireloom.compiler.methods.templates import Applied, MethodCall, Templates, fingerprint
 from wireloom.compiler.schedule.tasks import Task
 from wireloom.ir.trees import Tree, outline
@@ -29,6 +29,8 @@ class _Placeholders:
         self._blocks = {shown[state.block.path]: _without_first_values(state.block.block) for state in task.trained}
         self._keys: dict[Hashable, Hashable] = {}
         """For each key that the methods have returned in a dict, what they called it."""
+        self.row_size = 1
+        """The size of a row of its past. This is a guess until a method has called `gradient.remember`."""
 
     def hidden(self, call: MethodCall) -> MethodCall:
         """Return a call without the real names. Raises `KeyError` for a dict that was not made with placeholders."""
@@ -46,7 +48,8 @@ class _Placeholders:
         states = self._trained()
         blocks = self._blocks if with_blocks else {}
         fields = [(type(each), *vars(each), *map(fingerprint, vars(each).values())) for each in blocks.values()]
-        return DeferredGradient(states, blocks or None, (outline(states), *fields), gradient.slopes)
+        key = outline(states), self.row_size, *fields
+        return DeferredGradient(states, blocks or None, self.row_size, key, gradient)
 
     def revealed(self, result: Tree) -> Tree:
         """Return a method's result under the real names."""
@@ -82,7 +85,7 @@ class SharedTrainers:
         self._reading_blocks: set[int] = set()
         """The ids of the methods that have read `gradient.blocks`. Others are shared among unlike blocks too."""
 
-    def apply(self, call: MethodCall, gradient: "LossGradient | None") -> Applied | None:
+    def apply(self, call: MethodCall, gradient: "LossGradient | None", may_resize: bool = True) -> Applied | None:
         """Return what a method gives, or None if it must see the real names.
 
         So must any method that fails here, since its message may need them.
@@ -98,7 +101,13 @@ class SharedTrainers:
             applied = self._templates.apply(placeholders.hidden(call)._replace(gradient=deferred))
         except BlocksNeeded:
             self._reading_blocks.add(id(task.method))
-            return self.apply(call, gradient)
+            return self.apply(call, gradient, may_resize)
+        except OtherRowSize as found:
+            placeholders.row_size = found.size
+            # One size cannot serve a method that keeps several pasts.
+            return self.apply(call, gradient, may_resize=False) if may_resize else None
+        except ShapesNotSettled:
+            raise
         except Exception:
             return None
         if any(_OPENING in str(check.error) for check in applied.checks):

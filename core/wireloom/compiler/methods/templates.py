@@ -126,7 +126,8 @@ class Template:
         tests = walk(self._answers)
         seen = set(tests)
         stages = []
-        for roots in *trace.gradients, [*leaves(trace.result), *(check.fails for check in trace.checks)]:
+        results = [*leaves(trace.result), *(check.fails for check in trace.checks)]
+        for roots in *(asked.operands for asked in trace.gradients), results:
             stages.append(walk(roots, seen))
             seen.update(stages[-1])
         rest = [node for stage in stages for node in stage]
@@ -137,7 +138,7 @@ class Template:
         *before, self._steps = ([node for node in stage if node.args and node in varying] for stage in stages)
         """The other operations, in order."""
         self._gradients = list(zip(before, trace.gradients, map(leaves, trace.gradients.values()), strict=True))
-        """For each call of `gradient`: the operations that must come before it, its arguments and its symbols."""
+        """For each call of `gradient`: the operations that must come before it, the call and its symbols."""
         self._known = {node: node for node in (*tests, *rest) if not (node.args and node in varying)}
         self._numbers = [(name, node) for name, node in own.items() if node in self._known]
         expected = {*self._symbols, *own.values(), *trace.draws.values(), *leaves(tuple(trace.gradients.values()))}
@@ -163,10 +164,11 @@ class Template:
         for (distribution, number, shape), own in trace.draws.items():
             new[own] = symbol(shape)
             draws.append(Draw(new[own], distribution, stream_of(task, number)))
-        for steps, operands, symbols in self._gradients:
+        for steps, asked, symbols in self._gradients:
             assert call.gradient
             _copy(steps, new)
-            new.update(zip(symbols, leaves(call.gradient.slopes(*map(new.get, operands))), strict=True))
+            own_call = asked._replace(operands=tuple([new[operand] for operand in asked.operands]))
+            new.update(zip(symbols, call.gradient.answer(own_call, symbols), strict=True))
         _copy(self._steps, new)
         checks = [Check(new[fails], error) for fails, error in trace.checks]
         return Applied(mapped(new.get, trace.result), checks, draws)

@@ -4,7 +4,7 @@ A row of that past holds what the updates of the sampled states read at one samp
 present weights.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from wireloom.ir.node import CONSTANT, SYMBOL, Node, constant, dependents, rewrite, symbol, walk
 from wireloom.ir.primitives.elementwise import cast, where
@@ -40,14 +40,14 @@ def states_between(weights: Sequence[Node], updates: Mapping[Node, Node], loss: 
 
 
 class ThroughTime:
-    """The way back through the `updates` of some states. The `settled` symbols are taken at their present values."""
+    """The way back through the `updates` of some states. Symbols that are settled keep their present values."""
 
     def __init__(
-        self, trainer: str, weights: Sequence[Node], updates: Mapping[Node, Node], settled: Collection[Node]
+        self, trainer: str, weights: Sequence[Node], updates: Mapping[Node, Node], is_settled: Callable[[Node], bool]
     ) -> None:
         order = walk(updates.values())
         moving = dependents(order, [*weights, *updates])
-        changing = dependents(order, [node for node in order if node.op is SYMBOL and node not in settled])
+        changing = dependents(order, [node for node in order if node.op is SYMBOL and not is_settled(node)])
         cotangents = [symbol(state.shape) for state in updates]
         weighted = pack([broadcast_to(new, state.shape) for state, new in updates.items()])
         slopes = pull_back(weighted, [*updates, *weights], pack(cotangents))

@@ -98,7 +98,7 @@ class Signals:
         self.order = tasks.ordered(list(self._guesses))
         self.loops = list(dict.fromkeys(task.loop for task in self.order if task.loop))
         self._shapes = Shapes(self.order)
-        self._methods = Methods(self)
+        self._methods = Methods(self, self._shapes.owners)
         self._trace_all()
 
     def _guessed_output(self, name: str) -> Task:

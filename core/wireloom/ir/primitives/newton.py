@@ -1,16 +1,14 @@
 """The primitive that solves z = f(z, known) by Newton's method."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
 
 import numpy as np
 
 from wireloom.ir.checks import collecting_checks
-from wireloom.ir.node import CONSTANT, Node, Primitive, constant, dependents, identity, rewrite, symbol, walk
+from wireloom.ir.node import CONSTANT, Node, Primitive, constant, dependents, rewrite, symbol, walk
 from wireloom.ir.primitives.callbacks import like
 from wireloom.ir.primitives.elementwise import ADD, SUBTRACT, cast, where
 from wireloom.ir.primitives.linear_solve import lu_factor, lu_solve
@@ -18,7 +16,8 @@ from wireloom.ir.primitives.movement import full, move_axis, pack, ravel, reshap
 from wireloom.ir.primitives.reductions import reduce
 from wireloom.ir.program import Variable, assign, loop, repeat, when
 from wireloom.ir.transforms.derivatives import batch, jacobian, pull_back, push_forward
-from wireloom.ir.transforms.merging import MANY, merge
+from wireloom.ir.transforms.likeness import like_graphs
+from wireloom.ir.transforms.merging import merge
 
 MOST_STEPS = 300
 """How many Newton steps one solution may take."""
@@ -201,21 +200,6 @@ def _cotangent(equations: RootEquations, root: Node, known: Node, cotangent: Nod
     return full(known.shape, 0.0) if pulled is None else pulled
 
 
-def _outline(equations: RootEquations) -> tuple[Hashable, list[Node]]:
-    """Return a key that equations share if they differ only in their real numbers, and those numbers."""
-    order = walk([equations.unknown, equations.known, equations.residual, equations.slopes])
-    place = {node: number for number, node in enumerate(order)}
-    numbers = [node for node in order if node.op is CONSTANT and node.kind == "f"]
-
-    def fixed_data(node: Node) -> Hashable:
-        if node.op is CONSTANT:
-            return None if node.kind == "f" else identity(node)
-        return node.attr
-
-    steps = [(node.op, fixed_data(node), node.shape, node.kind, *map(place.get, node.args)) for node in order]
-    return (place[equations.residual], place[equations.slopes], *steps), numbers
-
-
 def _with_numbers_as_known(equations: RootEquations, numbers: list[Node]) -> RootEquations:
     """Return the equations in which some numbers are further elements of `known`, without a slope."""
     known = symbol((equations.known.size + sum(number.size for number in numbers),))
@@ -231,19 +215,12 @@ def _root_with_numbers(equations: RootEquations, numbers: list[Node], guess: Nod
 
 def _share_equations(nodes: list[Node]) -> dict[Node, Callable[..., Node]]:
     """Give roots of like equations one `RootEquations`, and pass each the numbers in which it differs."""
-    groups: dict[Hashable, dict[Node, list[Node]]] = defaultdict(dict)
-    for node in nodes:
-        if node.ndim == 1:
-            key, numbers = _outline(node.attr)
-            groups[key][node] = numbers
+    inner = {node: node.attr for node in nodes if node.ndim == 1}
     builders: dict[Node, Callable[..., Node]] = {}
-    for group in groups.values():
-        if len(group) >= MANY:
-            differs = [len(set(map(identity, column))) > 1 for column in zip(*group.values(), strict=True)]
-            own = {node: list(compress(numbers, differs)) for node, numbers in group.items()}
-            first = next(iter(own))
-            shared = _with_numbers_as_known(first.attr, own[first])
-            builders |= {node: partial(_root_with_numbers, shared, numbers) for node, numbers in own.items()}
+    for own in like_graphs({node: [e.unknown, e.known, e.residual, e.slopes] for node, e in inner.items()}):
+        first = next(iter(own))
+        shared = _with_numbers_as_known(first.attr, own[first])
+        builders |= {node: partial(_root_with_numbers, shared, numbers) for node, numbers in own.items()}
     return builders
 
 

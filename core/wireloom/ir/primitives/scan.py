@@ -1,15 +1,18 @@
 """The primitive that applies one function to row after row, so that its code does not grow with their number."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
 
 from wireloom.errors import DiagramError
-from wireloom.ir.node import Node, Primitive, evaluate, rewrite
-from wireloom.ir.primitives.movement import pack, take, unpack
+from wireloom.ir.node import Node, Primitive, evaluate, rewrite, symbol
+from wireloom.ir.primitives.movement import pack, reshape, take, unpack
 from wireloom.ir.program import Variable, assign, repeat
+from wireloom.ir.transforms.derivatives import batch
+from wireloom.ir.transforms.likeness import like_graphs
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +26,18 @@ class ScanBody:
     refusal: str
     """What to tell a study that needs the scan's slope."""
 
+    @property
+    def symbols(self) -> list[Node]:
+        return [*self.carried, self.row, *self.fixed]
+
 
 def scan(body: ScanBody, rows: Node, first: Sequence[Node], fixed: Sequence[Node]) -> list[Node]:
     """Return the carried values after the last row."""
-    whole = Node(SCAN, (rows, *first, *fixed), body, (sum(node.size for node in first),), "f")
-    return unpack(whole, [node.shape for node in first])
+    return unpack(_scan(body, rows, *first, *fixed), [node.shape for node in first])
+
+
+def _scan(body: ScanBody, *args: Node) -> Node:
+    return Node(SCAN, args, body, (sum(node.size for node in body.carried),), "f")
 
 
 def _value(node: Node, rows: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
@@ -49,15 +59,41 @@ def _procedure(node: Node, rows: Node, *args: Node) -> Node:
     return pack([variable.get() for variable in variables])
 
 
+def _batch(node: Node, count: int, *args: Node) -> Node:
+    body: ScanBody = node.attr
+    wide = {each: symbol((*each.shape, count), each.kind) for each in body.symbols}
+    carried, fixed = ([wide[each] for each in own] for own in (body.carried, body.fixed))
+    wide_body = ScanBody(carried, wide[body.row], fixed, batch(body.new, wide, count), body.refusal)
+    return reshape(_scan(wide_body, *args), (*node.shape, count))
+
+
+def _share_bodies(nodes: list[Node]) -> dict[Node, Callable[..., Node]]:
+    """Give like scans one body, and pass each the numbers in which it differs, as further fixed values."""
+
+    def with_numbers(body: ScanBody, numbers: list[Node], *args: Node) -> Node:
+        return _scan(body, *args, *numbers)
+
+    builders: dict[Node, Callable[..., Node]] = {}
+    for own in like_graphs({node: [*node.attr.symbols, *node.attr.new] for node in nodes}):
+        first = next(iter(own))
+        body: ScanBody = first.attr
+        unknown = {number: symbol(number.shape) for number in own[first]}
+        shared = replace(body, fixed=[*body.fixed, *unknown.values()], new=rewrite(body.new, unknown))
+        builders |= {node: partial(with_numbers, shared, numbers) for node, numbers in own.items()}
+    return builders
+
+
 def _refuse(node: Node, *_: object) -> NoReturn:
     raise DiagramError(node.attr.refusal)
 
 
 SCAN = Primitive(
     "scan",
-    build=lambda node, *args: Node(node.op, args, node.attr, node.shape, node.kind),
+    build=lambda node, *args: _scan(node.attr, *args),
     value=_value,
     derivative=_refuse,
     pullback=_refuse,
+    batch=_batch,
+    make_alike=_share_bodies,
     procedure=_procedure,
 )
