@@ -211,6 +211,13 @@ class Builder(ABC):
         """Hint that the code written inside is a loop, so scalars that exist now are best widened before it."""
         return nullcontext()
 
+    def in_parts(self, most: int, used: Sequence[Pointer | Value], body: Callable[[Value, Value], None]) -> None:
+        """Write `body(part, parts)` so that it runs once for each of up to `most` parts, perhaps on several threads.
+
+        Of all that was made before, the body may use only the addresses and the integers in `used`.
+        """
+        body(self.literal(0), self.literal(1))
+
     def count_up(self, count: Value, body: Callable[[Value], None]) -> None:
         """Write a loop that runs the body for each integer below `count`, which must be positive."""
         counter = self.local("i")

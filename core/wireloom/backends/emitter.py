@@ -14,6 +14,7 @@ from wireloom.backends.memory_layout import MemoryLayout, assign_slots, whole_li
 from wireloom.backends.plan import Plan
 from wireloom.backends.pruning import pruned
 from wireloom.backends.scratch import Scratch
+from wireloom.backends.shared_products import shared_products
 from wireloom.ir import program as p
 from wireloom.ir.node import Node
 from wireloom.ir.primitives.movement import VIEW, dense_strides
@@ -86,6 +87,7 @@ class _StatementEmitter:
         self.scratch = Scratch(entry.scratch, entry.scratch_interleaving)
         self.constants = Constants(entry, layout.constants)
         self.arrays = ArrayEmitter(builder, plan, self.scratch, self.constants)
+        self._parts = shared_products(plan)
         self._layout = layout
         self.home, self.slots, self.state_words = layout.home, layout.slots, layout.state_words
         self.state = Area(entry.state)
@@ -259,7 +261,7 @@ class _StatementEmitter:
             if node is self.plan.siblings[node][-1]:
                 FoldEmitter(arrays, node).emit_with_siblings()
         elif node.op is REDUCE:
-            FoldEmitter(arrays, node).emit()
+            FoldEmitter(arrays, node, self._parts.get(node, 1)).emit()
         elif node.op not in (p.READ, p.INPUT):
             arrays.compute(node)
         elif node.attr in self.locals:

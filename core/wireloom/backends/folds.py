@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from wireloom.backends.array_emitter import REGISTERS_PER_TURN, ArrayAddress, ArrayEmitter, Position, all_positions
-from wireloom.backends.builder import ORIGIN, Index, Value
+from wireloom.backends.builder import ORIGIN, Index, Pointer, Value
 from wireloom.backends.elementwise_rules import apply_primitive
 from wireloom.backends.panels import BLOCK, PANEL, PARTIAL, ROW, Panels
 from wireloom.ir.node import CONSTANT, Node, mapping_of
@@ -61,8 +61,10 @@ def _each_row(position: Position, rows: int) -> list[Position]:
 class FoldEmitter:
     """Emits one reduction. A position here is that of a result, and so names one row of the operands."""
 
-    def __init__(self, arrays: ArrayEmitter, node: Node) -> None:
+    def __init__(self, arrays: ArrayEmitter, node: Node, parts: int = 1) -> None:
         self.arrays = arrays
+        self.parts = parts
+        """How many threads may share the rows."""
         self.builder = arrays.builder
         self.plan = arrays.plan
         self.node = node
@@ -157,11 +159,12 @@ class FoldEmitter:
         """
         builder, direction = self.builder, self.arrays.direction
         apply, literal = builder.apply, builder.literal
-        is_going_back = apply("equal", builder.load(direction, ORIGIN), literal(0))
-        builder.store(direction, ORIGIN, is_going_back)
+        last_direction = builder.load(direction, ORIGIN)
+        goes_back = partial(apply, "equal", last_direction, literal(0))
+        builder.store(direction, ORIGIN, goes_back())
         groups, left_over = divmod(self.node.size, rows)
 
-        def turn(number: Value) -> None:
+        def turn(number: Value, is_going_back: Value) -> None:
             back = apply("subtract", literal(groups - 1), number)
             if apart:
                 first = apply("and", back, literal(-ROWS_IN_STREAM))
@@ -170,10 +173,29 @@ class FoldEmitter:
             group = Index.of(builder.select(is_going_back, back, number))
             body([group._replace(step=groups) if apart else Index(step=1).plus(group, rows)], rows)
 
-        if groups:
-            builder.count_up(literal(groups), turn)
+        def take_part(part: Value, parts: Value) -> None:
+            """A thread has the same rows in both directions."""
+            is_going_back = goes_back()
+            place = builder.select(is_going_back, apply("subtract", apply("subtract", parts, literal(1)), part), part)
+            first, end = (
+                apply("quotient", apply("multiply", apply("add", place, literal(side)), literal(groups)), parts)
+                for side in (0, 1)
+            )
+            builder.count_up(apply("subtract", end, first), lambda k: turn(apply("add", first, k), is_going_back))
+
+        if min(self.parts, groups) > 1:
+            builder.in_parts(min(self.parts, groups), [last_direction, *self._addresses()], take_part)
+        elif groups:
+            builder.count_up(literal(groups), partial(turn, is_going_back=goes_back()))
         if left_over:
             body([Index(groups * rows, step=int(left_over > 1))], left_over)
+
+    def _addresses(self) -> list[Pointer | Value]:
+        """Return all that the addresses of the operands and of the result are made from."""
+        arrays = [self._copy_of(arg) if arg in self.panels else arg for arg in (*self.node.args, self.node)]
+        addresses = list(map(self.arrays.address, arrays))
+        offsets = [value for address in addresses for value, _ in address.start.terms]
+        return [*(address.buffer.area.pointer for address in addresses), *offsets]
 
     def _rows_in_vector(self) -> int:
         """Return how many neighbouring rows' totals to compute in one vector."""
@@ -227,12 +249,15 @@ class FoldEmitter:
         panels = Panels(self.axis, min(rows, self.node.size), self.ways, order)
         self.panels = dict.fromkeys(filter(self._is_worth_panels, self.node.args), panels)
 
-    def _load_from_panels(self, matrix: Node, row: Index, column: Index, width: int) -> Value:
+    def _copy_of(self, matrix: Node) -> Node:
         panels, copies = self.panels[matrix], self.arrays.copies
         if (matrix, panels) not in copies:
             copies[matrix, panels] = panels.copy(matrix)
-        copy = self.arrays.address(copies[matrix, panels])
-        return self.builder.load(copy.buffer, copy.index_at(panels.position(row, column)), width)
+        return copies[matrix, panels]
+
+    def _load_from_panels(self, matrix: Node, row: Index, column: Index, width: int) -> Value:
+        copy = self.arrays.address(self._copy_of(matrix))
+        return self.builder.load(copy.buffer, copy.index_at(self.panels[matrix].position(row, column)), width)
 
     def _fold_registers(self) -> list[Value]:
         """Fold operands that are in registers, and return the result's elements."""

@@ -177,8 +177,8 @@ class Kernel(ABC):
         return False
 
     @abstractmethod
-    def memory(self, replicas: int = 1) -> Memory:
-        """Return fresh memory for some replicas."""
+    def memory(self, replicas: int = 1, threads: int | None = 1) -> Memory:
+        """Return fresh memory for some replicas. A call on it may use so many threads, or with None, every core."""
 
     @abstractmethod
     def pacing(self, replicas: int) -> Pacing:

@@ -57,6 +57,8 @@ class MemoryLayout:
     """Tables lie as (row, pack, element, lane). Packs that keep in step then write and read them as one stream."""
     home: Variable | None = None
     """If replicas may move between lanes: the variable in which the caller numbers them, by their first places."""
+    most_threads: int = 1
+    """How many threads can share the work of one pack."""
 
     def is_one_stream(self, table: Variable) -> bool:
         """Tell whether a table lies as (row, replica)."""

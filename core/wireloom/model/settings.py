@@ -203,7 +203,7 @@ class Settings:
     sampling: Literal["random", "sobol", "latin"] = _setting(
         "random", FieldType(_sampling, {"enum": ["random", "sobol", "latin"]}), "How random parameters are spread"
     )
-    threads: int | None = _setting(None, _whole(1, 4096), "The number of worker threads")
+    threads: int | None = _setting(None, _whole(1, 4096), "The most threads that a run uses")
     device: str = _setting("cpu", _DEVICE, 'What runs the replicas: "cpu", "gpu", or "gpu:1" for the second GPU')
     replica: int | None = _setting(None, _whole(0), "Replay this one replica as a single run")
     seed: int | None = _setting(None, FieldType(_seed, _WHOLE_SEED.schema), "The seed of every random number")

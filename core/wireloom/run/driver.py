@@ -53,7 +53,7 @@ class Chunk:
         """The most replicas that it can take, when it is restarted."""
         self.filter_events: Callable[[np.ndarray], np.ndarray] | None = None
         """Sees new events before the kernel goes on, and returns those to keep."""
-        self.memory = job.kernel.memory(self.capacity)
+        self.memory = job.kernel.memory(self.capacity, 1 if job.ensemble or job.replicas else job.settings.threads)
         if count < self.capacity:
             self.memory.restart(count)
         self._pacing = job.kernel.pacing(count)

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from wireloom.backends.cpu.replica_memory import CpuMemory, address_of, aligned_words
+from wireloom.backends.cpu.team import Team
 from wireloom.backends.interface import Kernel, Pacing, Program
 from wireloom.backends.llvm import jit
 from wireloom.backends.llvm.entry import emit
@@ -65,10 +66,13 @@ class CpuKernel(Kernel):
         """Made for the first run. A model that serves only a study, or only other processes, never waits for LLVM."""
         return jit.machine_code(self.text)
 
-    def memory(self, replicas: int = 1) -> CpuMemory:
+    def memory(self, replicas: int = 1, threads: int | None = 1) -> CpuMemory:
         can_unload = self._mapped_row_bytes and hasattr(mmap, "MADV_DONTNEED")
         call = self._call_and_unload if can_unload else self._code.call
-        return CpuMemory(self.layout, replicas, call, self._constants_at, keep_alive=self)
+        if (most_threads := self.layout.most_threads) == 1:
+            return CpuMemory(self.layout, replicas, call, self._constants_at, keep_alive=self)
+        team = Team(self._code, call, min(most_threads, threads or most_threads))
+        return CpuMemory(self.layout, replicas, team.call, self._constants_at, keep_alive=self, team_at=team.address)
 
     def _call_and_unload(self, header: ctypes.c_void_p) -> int:
         """Give back the pages of mapped files after each call, so that a file larger than memory streams through."""

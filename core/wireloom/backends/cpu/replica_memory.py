@@ -39,6 +39,7 @@ class CpuMemory(Memory):
     """One block of words: the shared variables, each pack's state, scratch, the exchange buffer and the header.
 
     `keep_alive` owns the machine code that `call` runs, and the constants whose addresses lie at `constants_at`.
+    If threads can share the work of a pack, their desks lie at `team_at`.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class CpuMemory(Memory):
         call: Callable[[ctypes.c_void_p], int],
         constants_at: int,
         keep_alive: object,
+        team_at: int = 0,
     ) -> None:
         self._layout = layout
         self._lanes = layout.lanes
@@ -68,14 +70,16 @@ class CpuMemory(Memory):
         self._integers = words.view(np.int64)
         self.exchange = words[exchange_at:header_at]
         self._header = self._integers[header_at:]
-        self._header[: HEADER.index("callback")] = (
-            packs,
+        self._header[: len(HEADER)] = (
             packs,
             address,
             self._state_address,
             address + _WORD_BYTES * scratch_at,
             constants_at,
             address + _WORD_BYTES * exchange_at,
+            0,  # `call_back` sets this.
+            team_at,
+            packs,
         )
         self._header_address = ctypes.c_void_p(address + _WORD_BYTES * header_at)
         self._homes = np.arange(packs * self._lanes).reshape(packs, 1, self._lanes) if layout.home else None

@@ -87,7 +87,7 @@ class GpuKernel(Kernel):
         self._code: LoadedCode | None = None
         self._loading = threading.Lock()
 
-    def memory(self, replicas: int = 1) -> GpuMemory:
+    def memory(self, replicas: int = 1, threads: int | None = 1) -> GpuMemory:
         return GpuMemory(self._loaded(), self._layout, replicas, self._status, lambda: self._backend.tally)
 
     def _loaded(self) -> LoadedCode:

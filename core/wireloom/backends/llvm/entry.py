@@ -9,17 +9,18 @@ from wireloom.backends.emitter import emit_program
 from wireloom.backends.interface import InStep, Program
 from wireloom.backends.llvm.instructions import typed
 from wireloom.backends.llvm.refilling import Refilling, TurnCalls
+from wireloom.backends.llvm.teamwork import TEAM
 from wireloom.backends.llvm.text import LITERALS, OUT_OF_LINE, LlvmBuilder, LlvmModule
 from wireloom.backends.memory_layout import MemoryLayout
 from wireloom.ir.program import Variable
 
-HEADER = ("packs", "room", "shared", "state", "scratch", "constants", "exchange", "callback")
-"""The first words of the header: the numbers of packs in use and in all, then addresses.
+_PARAMETERS = ("packs", "shared", "state", "scratch", "constants", "exchange", "callback")
+HEADER = (*_PARAMETERS, "team", "room")
+"""The first words of the header. "packs" and "room" are the numbers of packs in use and in all, the rest addresses.
 
 Each table's address and number of rows follow. At "constants" lies a list of the addresses of the layout's constants.
 """
 
-_COUNTS = HEADER[:2]
 _UNALIASED = ("shared", "state", "scratch", "constants")
 """What nothing else touches during a call. Python does read and write the exchange buffer."""
 
@@ -37,21 +38,21 @@ def emit(program: Program, lanes: int, register_width: int, meets: bool = False)
         layout = emit_program(entry.builder, entry, bodies[name], lanes, exposed, pace is not None, beside=layout)
     assert layout
     functions = [entry.function(name, literals=len(layout.constants)) for name, entry in entries.items()]
-    layout = replace(layout, constants=[*layout.constants, module.literal_table()])
+    layout = replace(layout, constants=[*layout.constants, module.literal_table()], most_threads=module.most_parts)
     kernel = _kernel_function(LlvmBuilder(module), program, layout, in_step)
     return "\n".join([kernel, *functions, module.text()]), layout
 
 
 def _kernel_function(builder: LlvmBuilder, program: Program, layout: MemoryLayout, in_step: InStep | None) -> str:
     """Return the function that hands the header's words to a body as parameters, which can be marked `noalias`."""
-    types = {name: "i64" if name in _COUNTS else "ptr" for name in HEADER}
-    for place, name in enumerate(HEADER):
+    types = {name: "i64" if name == "packs" else "ptr" for name in _PARAMETERS}
+    for place, name in enumerate(_PARAMETERS):
         builder.prologue.append(f"%{name}.at = getelementptr i64, ptr %header, i64 {place}")
         builder.prologue.append(f"%{name} = load {types[name]}, ptr %{name}.at")
 
     def call(function: str, state: Pointer, packs: Value) -> None:
         given = {"state": state, "packs": packs.text}
-        arguments = ", ".join(f"{types[name]} {given.get(name, f'%{name}')}" for name in HEADER)
+        arguments = ", ".join(f"{types[name]} {given.get(name, f'%{name}')}" for name in _PARAMETERS)
         builder.lines.append(f"call void @{function}(ptr %header, {arguments})")
 
     all_packs = _HeaderEntry.packs
@@ -100,15 +101,15 @@ class _HeaderEntry(Entry):
 
     def __init__(self, builder: LlvmBuilder) -> None:
         self.builder = builder
-        pointers = ", ".join(
-            f"ptr {'noalias ' if name in _UNALIASED else ''}%{name}" for name in HEADER[len(_COUNTS) :]
-        )
-        builder.parameters = f"ptr %header, i64 %packs, i64 %room, {pointers}"
+        pointers = ", ".join(f"ptr {'noalias ' if name in _UNALIASED else ''}%{name}" for name in _PARAMETERS[1:])
+        builder.parameters = f"ptr %header, i64 %packs, {pointers}"
 
     def function(self, name: str, literals: int) -> str:
         """Return the finished function. `literals` is the number of the constant that holds the module's literals."""
         self.builder.lines.append("ret void")
         self._load_constant(LITERALS, literals)
+        self._load_word(TEAM, HEADER.index("team"), "ptr")
+        self._load_word(self.room.text, HEADER.index("room"), "i64")
         return self.builder.text(f"internal void @{name}({self.builder.parameters}) {OUT_OF_LINE}")
 
     def for_each_group(self, size: int, body: Callable[[Value, Value], None]) -> None:
@@ -139,12 +140,11 @@ class _HeaderEntry(Entry):
         return Value(self._table_word(2 * number + 1, "i64"), "i")
 
     def _table_word(self, place: int, of_type: str) -> str:
-        """Load a word at the start of the function. Inside a loop, any store might seem to change it."""
-        name = f"%table{place}"
-        lines = [
-            f"{name}.at = getelementptr i64, ptr %header, i64 {len(HEADER) + place}",
-            f"{name} = load {of_type}, ptr {name}.at",
-        ]
+        return self._load_word(f"%table{place}", len(HEADER) + place, of_type)
+
+    def _load_word(self, name: str, place: int, of_type: str) -> str:
+        """Load a word of the header at the start of the function. Inside a loop, any store might seem to change it."""
+        lines = [f"{name}.at = getelementptr i64, ptr %header, i64 {place}", f"{name} = load {of_type}, ptr {name}.at"]
         if lines[0] not in self.builder.prologue:
             self.builder.prologue += lines
         return name

@@ -2,9 +2,10 @@
 
 import ctypes
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -78,7 +79,11 @@ class MachineCode:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(0))
         self._engine.add_object_file(code)
         self._engine.finalize_object()
-        self.call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self._engine.get_function_address("kernel"))
+        self.call = self.function("kernel")
+
+    def function(self, name: str) -> Callable[[Any], int]:
+        """Return one of the module's functions from an address to an integer."""
+        return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self._engine.get_function_address(name))
 
 
 _compile = lru_cache(KEPT_PROGRAMS)(MachineCode)

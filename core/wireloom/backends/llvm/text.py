@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wireloom.backends.builder import Builder, FunctionBody, Instruction, Local, Pointer, Value
+from wireloom.backends.llvm import teamwork
 from wireloom.backends.llvm.instructions import BINARY, BIT, BITWISE, COMPARISONS, CONVERSIONS, EXTREMES, type_of, typed
 
 INLINED_CALLS = 16
@@ -47,6 +48,9 @@ class LlvmModule:
         self.literal_rows: dict[str, int] = {}
         self.functions: dict[str, _CalledFunction] = {}
         self.subroutine_numbers = itertools.count()
+        self.tasks: list[str] = []
+        """The functions that do one part of a loop, on any thread."""
+        self.most_parts = 1
 
     def literal_table(self) -> np.ndarray:
         """Return the floats that the code reads at `LITERALS`, each repeated to fill a register."""
@@ -54,7 +58,7 @@ class LlvmModule:
 
     def text(self) -> str:
         """Return the declarations and the called functions."""
-        parts = [*self.declarations, *_METADATA]
+        parts = [*self.declarations, *_METADATA, *self.tasks, *([teamwork.TEXT] if self.tasks else [])]
         for function in self.functions.values():
             inlining = "noinline" if function.rare or function.calls > INLINED_CALLS else "alwaysinline"
             if function.rare and function.width == 1 and len(function.builder.lines) > LONG_RARE_PATH:
@@ -227,6 +231,24 @@ class LlvmBuilder(Builder):
 
     def enter(self, number: int) -> None:
         self.lines.append(f"call void {self._subroutines[number][0]}({self.parameters})")
+
+    def in_parts(self, most: int, used: Sequence[Pointer | Value], body: Callable[[Value, Value], None]) -> None:
+        """Make the body a function of its own. It reads what it uses from a *job*, and gives it the same names."""
+        module, job = self._module, self.new_name("%job")
+        types = dict((each.text, "i64") if isinstance(each, Value) else (each, "ptr") for each in (LITERALS, *used))
+        places = [f"{job}.{place} = getelementptr i64, ptr {job}, i64 {place}" for place in range(len(types))]
+        outer = self._slots, self.lines
+        self._slots, self.lines = [], []
+        body(Value("%part", "i"), Value("%parts", "i"))
+        task = f"@task{len(module.tasks)}"
+        loads = [f"{name} = load {kind}, ptr {job}.{place}" for place, (name, kind) in enumerate(types.items())]
+        head = f"define internal void {task}(ptr {job}, i64 %part, i64 %parts) {OUT_OF_LINE} {{"
+        module.tasks.append("\n".join([head, *self._slots, *places, *loads, *self.lines, "ret void", "}"]))
+        module.most_parts = max(module.most_parts, most)
+        self._slots, self.lines = outer
+        self._slots += [f"{job} = alloca [{len(types)} x i64]", *places]
+        self.lines += [f"store {kind} {name}, ptr {job}.{place}" for place, (name, kind) in enumerate(types.items())]
+        self.lines.append(f"call void @share(ptr {teamwork.TEAM}, ptr {task}, ptr {job}, i64 {most})")
 
     def local(self, kind: str, width: int = 1) -> Local:
         name = self.new_name("%s")
