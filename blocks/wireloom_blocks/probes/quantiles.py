@@ -122,18 +122,17 @@ class _RankQuantiles(_Levels):
         kept = {key: np.where(t >= self.after, value, ranks[key]) for key, value in new.items()}
         return kept | {"count": unless_nan(u - u, kept["count"])}  # u - u is NaN for an infinite sample too.
 
-    def estimates(self, ranks: Summary) -> list[Signal]:
-        """Return the quantiles, and the bounds on their errors."""
-        found = rank_sketch.quantiles(ranks, np.atleast_1d(self.levels))
-        return [each if np.ndim(self.levels) else each[..., 0] for each in found]
+    def per_level(self, found: Signal) -> Signal:
+        """Return an output from its values along a last axis."""
+        return found if np.ndim(self.levels) else found[..., 0]
 
     @wl.output
     def y(self, ranks: Summary) -> Signal:
-        return self.estimates(ranks)[0]
+        return self.per_level(rank_sketch.quantiles(ranks, np.atleast_1d(self.levels)))
 
     @wl.output
     def error(self, ranks: Summary) -> Signal:
-        return self.estimates(ranks)[1]
+        return self.per_level(rank_sketch.errors(ranks, np.atleast_1d(self.levels)))
 
 
 class _GridQuantiles(_Levels):

@@ -26,27 +26,40 @@ def empty(size: int) -> Summary:
     return {"value": np.full(size, np.inf), "least": ranks, "most": ranks, "count": 0.0}
 
 
+def _starts(entries: Signal) -> np.ndarray:
+    """Return the index of each sketch's first entry in the flattened entries."""
+    *shape, size = np.shape(entries)
+    return size * np.arange(math.prod(shape)).reshape(*shape, 1)
+
+
+def _flat(entries: Signal, index: Signal) -> Signal:
+    # Unlike np.take_along_axis, this needs no check of the index, which would be most of the code.
+    return np.take(entries, index, mode="clip")
+
+
 def _at(entries: Signal, positions: Signal) -> Signal:
     """Return the entries at some positions along the last axis. A position beyond an end gives the entry there."""
-    *shape, size = np.shape(entries)
-    starts = size * np.arange(math.prod(shape)).reshape(*shape, 1)
-    # Unlike np.take_along_axis, this needs no check of the index, which would be most of the code.
-    return np.take(entries, starts + np.clip(positions, 0, size - 1).astype(int), mode="clip")
+    return _flat(entries, _starts(entries) + np.clip(positions, 0, np.shape(entries)[-1] - 1).astype(int))
 
 
-def _leading(holds: Callable[[Signal], Signal], size: int) -> Signal:
-    """Return for how many positions something holds, if those are the first ones. It is found by bisection."""
-    count = np.zeros(1)
-    for step in 2 ** np.arange(size.bit_length())[::-1]:
-        count = np.where((count + step <= size) & holds(count + (step - 1)), count + step, count)
-    return count
+def _leading(holds: Callable[[Signal], Signal], entries: Signal) -> Signal:
+    """Return for how many entries something holds, if those are the first ones. `holds` takes an index for `_flat`.
+
+    This bisection never looks beyond an end, and so needs no test for that.
+    """
+    index = starts = _starts(entries)
+    left = np.shape(entries)[-1]
+    while half := left // 2:
+        index = np.where(holds(index + half), index + half, index)
+        left -= half
+    return (index - starts + holds(index)).astype(float)
 
 
 def with_sample(sketch: Summary, sample: Signal) -> Summary:
     """Return the sketch with one more sample."""
     size = np.shape(sketch["value"])[-1]
     count, sample = column(sketch["count"]), column(sample)
-    place = _leading(lambda position: _at(sketch["value"], position) <= sample, size)
+    place = _leading(lambda index: _flat(sketch["value"], index) <= sample, sketch["value"])
     new = {
         "value": sample,
         "least": np.where(place > 0, _at(sketch["least"], place - 1) + 1, 0.0),
@@ -80,29 +93,38 @@ def _least_needed(longer: Callable[[str, Signal], Signal], place: Signal, count:
     return _at(positions, column(best))
 
 
-def quantiles(sketch: Summary, levels: np.ndarray) -> tuple[Signal, Signal]:
-    """Return the estimates of `numpy.quantile` along a last axis, and bounds on their errors. They start as NaN."""
-    size = np.shape(sketch["value"])[-1]
-    count = column(sketch["count"])
-    last = np.maximum(np.minimum(count, size) - 1, 0)
-    rank = levels * np.maximum(count - 1, 0)
+def _in_use(sketch: Summary, key: str, position: Signal) -> Signal:
+    """Return the entries at some positions, but none beyond the last that is in use."""
+    return _at(sketch[key], np.minimum(position, column(sketch["count"]) - 1))
 
-    def at(key: str, position: Signal) -> Signal:
-        return _at(sketch[key], np.minimum(position, last))
 
-    def between(first: Signal, second: Signal, share: Signal) -> Signal:
-        low = np.where(count > 0, at("value", first), np.nan)
-        return low + share * (at("value", second) - low)
+def _between(sketch: Summary, first: Signal, second: Signal, share: Signal) -> Signal:
+    """Interpolate between the values at two positions. Without samples, that gives NaN."""
+    low = np.where(column(sketch["count"]) > 0, _in_use(sketch, "value", first), np.nan)
+    return low + share * (_in_use(sketch, "value", second) - low)
 
-    def likely(position: Signal) -> Signal:
-        return (at("least", position) + at("most", position)) / 2
+
+def _ranks(sketch: Summary, levels: np.ndarray) -> Signal:
+    return levels * np.maximum(column(sketch["count"]) - 1, 0)
+
+
+def quantiles(sketch: Summary, levels: np.ndarray) -> Signal:
+    """Return the estimates of `numpy.quantile` along a last axis. They start as NaN."""
+    rank, least, most = _ranks(sketch, levels), sketch["least"], sketch["most"]
+    left = _leading(lambda index: _flat(least, index) + _flat(most, index) <= 2 * rank, least) - 1
+    low, high = ((_in_use(sketch, "least", each) + _in_use(sketch, "most", each)) / 2 for each in (left, left + 1))
+    return _between(sketch, left, left + 1, (rank - low) / np.maximum(high - low, 1.0))
+
+
+def errors(sketch: Summary, levels: np.ndarray) -> Signal:
+    """Return bounds on how far those estimates are from the exact quantiles."""
+    rank, least, most = _ranks(sketch, levels), sketch["least"], sketch["most"]
+    neighbours = np.concatenate([np.floor(rank), np.ceil(rank)], axis=-1)
 
     def between_pairs(positions: Signal) -> Signal:
-        return between(positions[..., : len(levels)], positions[..., len(levels) :], rank % 1)
+        return _between(sketch, positions[..., : len(levels)], positions[..., len(levels) :], rank % 1)
 
-    left = _leading(lambda position: likely(position) <= rank, size) - 1
-    value = between(left, left + 1, (rank - likely(left)) / np.maximum(likely(left + 1) - likely(left), 1.0))
-    neighbours = np.concatenate([np.floor(rank), np.ceil(rank)], axis=-1)
-    lowest = between_pairs(_leading(lambda position: at("most", position) <= neighbours, size) - 1)
-    highest = between_pairs(_leading(lambda position: at("least", position) < neighbours, size))
-    return value, np.maximum(value - lowest, highest - value)
+    lowest = between_pairs(_leading(lambda index: _flat(most, index) <= neighbours, most) - 1)
+    highest = between_pairs(_leading(lambda index: _flat(least, index) < neighbours, least))
+    estimates = quantiles(sketch, levels)
+    return np.maximum(estimates - lowest, highest - estimates)
