@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import wireloom as wl
+from wireloom.compiler.methods import templates
 from wireloom_blocks import Integrator, Layer
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -129,3 +130,25 @@ def test_each_of_many_trainers_sees_the_names_of_its_own_states():
 def test_hidden_state_is_found_in_the_last_of_many_trainers(last):
     with pytest.raises(wl.DiagramError, match=r"trainer9.*CALLS"):
         trained_layers([{}] * 9 + [last])
+
+
+def test_a_trace_that_nothing_reads_is_not_copied_while_states_grow(monkeypatch):
+    copied = []
+    copy = templates._copy
+    monkeypatch.setattr(templates, "_copy", lambda steps, new: copied.extend(steps) or copy(steps, new))
+
+    class Growing(wl.Block):
+        u = wl.Input()
+        x = wl.State()
+
+        @x.update
+        def step(self, x, u):
+            return np.tanh(x + u)
+
+    d = wl.Diagram()
+    for i in range(20):
+        d.add(f"b{i}", Growing(), inputs=[f"[{i}, 1]"])
+    final = d.run(t_end=0.5, period=1).final
+    np.testing.assert_allclose([final[f"b{i}.x"] for i in range(20)], np.tanh([[i, 1] for i in range(20)]))
+    # The first block finds that its state must grow. Then each is copied once, with its final shapes.
+    assert sum(node.op.name == "tanh" for node in copied) == 21

@@ -47,10 +47,14 @@ class DeferredGradient(NamedTuple):
 
     states: dict[str, Tree]
     blocks: Mapping[str, Block] | None
-    row_size: int
-    """How many numbers the past is thought to hold of each sample. That depends on the diagram around the trainer."""
+    row_size: int | None
+    """How many numbers the past holds of each sample. That depends on the diagram, and is None until it is found."""
     key: Hashable
     real: "LossGradient"
+
+    def has_guessed(self, calls: GradientCalls) -> bool:
+        """Tell whether the shapes in a trace with these calls rest on a guess."""
+        return self.row_size is None and any(call.horizon is not None for call in calls)
 
     def answer(self, call: GradientCall, symbols: list[Node]) -> list[Node]:
         """Return what the symbols that a call has returned stand for in this trainer."""
@@ -58,7 +62,7 @@ class DeferredGradient(NamedTuple):
             return leaves(self.real.slopes(*call.operands))
         loss, past = call.operands
         new = self.real.next_past(loss, past, call.horizon)
-        if new.shape != symbols[0].shape:
+        if self.row_size is None or new.shape != symbols[0].shape:
             raise OtherRowSize(new.shape[1])
         return [new]
 
@@ -69,7 +73,7 @@ class RecordingGradient:
     def __init__(self, deferred: DeferredGradient, calls: GradientCalls) -> None:
         self._states = deferred.states
         self._blocks = deferred.blocks
-        self._row_size = deferred.row_size
+        self._row_size = deferred.row_size or 1
         self._calls = calls
 
     @property

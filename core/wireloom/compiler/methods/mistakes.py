@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+from functools import lru_cache
 from itertools import pairwise
 from types import CodeType
 
@@ -95,7 +96,7 @@ def explained(task: Task, error: Exception) -> DiagramError:
     if (code := _code(task)) is None:
         return reported
     lines = _return_lines(task)
-    line = lines.pop() if lines and len(lines) == 1 else code.co_firstlineno
+    line = min(lines) if lines and len(lines) == 1 else code.co_firstlineno
     return reported.with_traceback(traceback_at(code.co_filename, line, code.co_name))
 
 
@@ -103,13 +104,17 @@ def _code(task: Task) -> CodeType | None:
     return getattr(inspect.unwrap(task.method.function), "__code__", None) if task.method else None
 
 
-def _return_lines(task: Task) -> set[int] | None:
+def _return_lines(task: Task) -> frozenset[int] | None:
     """Return the lines at which a method returns something other than a plain None, if it is written in Python."""
-    if (code := _code(task)) is None:
-        return None
+    code = _code(task)
+    return None if code is None else _lines_that_return(code)
+
+
+@lru_cache(64)
+def _lines_that_return(code: CodeType) -> frozenset[int]:
     lines = set()
     for before, op in pairwise(dis.get_instructions(code)):
         given = before if op.opname == "RETURN_VALUE" else op
         if op.opname in ("RETURN_VALUE", "RETURN_CONST") and not ("CONST" in given.opname and given.argval is None):
             lines.add((op.positions and op.positions.lineno) or code.co_firstlineno)
-    return lines
+    return frozenset(lines)

@@ -29,8 +29,7 @@ class _Placeholders:
         self._blocks = {shown[state.block.path]: _without_first_values(state.block.block) for state in task.trained}
         self._keys: dict[Hashable, Hashable] = {}
         """For each key that the methods have returned in a dict, what they called it."""
-        self.row_size = 1
-        """The size of a row of its past. This is a guess until a method has called `gradient.remember`."""
+        self.row_size: int | None = None
 
     def hidden(self, call: MethodCall) -> MethodCall:
         """Return a call without the real names. Raises `KeyError` for a dict that was not made with placeholders."""

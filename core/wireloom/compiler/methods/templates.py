@@ -41,6 +41,7 @@ class MethodCall(NamedTuple):
 
     `fields` has the nodes of the block's fields that are formulas, `values` those of the method's arguments, and
     `plain` the arguments that are not traced. `defaults` has the entries that a returned dict may leave out.
+    With `only_shapes`, any nodes of the right shapes will do as the result.
     `trains` and `gradient` are for a trainer that sees placeholders: they replace its field, and its argument.
     """
 
@@ -49,6 +50,7 @@ class MethodCall(NamedTuple):
     values: dict[str, Tree]
     plain: dict[str, object]
     defaults: dict[str, Tree] | None
+    only_shapes: bool = False
     trains: tuple[str, ...] | None = None
     gradient: DeferredGradient | None = None
 
@@ -159,6 +161,8 @@ class Template:
         for condition, answer in self._answers.items():
             if not is_number(new[condition], answer):
                 return None
+        if call.only_shapes and not (call.gradient and call.gradient.has_guessed(trace.gradients)):
+            return Applied(trace.result, [], [])
         new.update(zip(self._symbols, arguments, strict=True))
         draws = []
         for (distribution, number, shape), own in trace.draws.items():

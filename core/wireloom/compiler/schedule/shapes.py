@@ -42,6 +42,8 @@ class Shapes:
         self.owners: dict[Node, BlockState] = {}
         self._deferred: list[Task] | None = []
         """The tasks that would make a state grow, which the first pass only collects. None after that pass."""
+        self.will_repeat = False
+        """Whether a state is growing, so that every task will be traced once more."""
         self._grown: list[BlockState] = []
         self._new_axes = Counter[BlockState]()
 
@@ -66,6 +68,7 @@ class Shapes:
             if outline(grown) != shape:
                 if self._deferred is not None:
                     self._deferred.append(task)
+                    self.will_repeat = True
                     return
                 self._new_axes[state] += _most_axes(grown) > _most_axes(state.value)
                 self._reshape(state, grown)
@@ -124,6 +127,7 @@ class Shapes:
             for member, shape in before.items():
                 if outline(member.signal) != shape:
                     queue(reader for reader in member.readers if reader not in before)
+        self.will_repeat = False
         return True
 
 

@@ -14,7 +14,7 @@ from wireloom.compiler.methods.templates import MethodCall
 from wireloom.compiler.program_settings import ProgramSettings
 from wireloom.compiler.schedule.clocks import Clocks, Timing
 from wireloom.compiler.schedule.first_values import FirstValues
-from wireloom.compiler.schedule.holds import Holds
+from wireloom.compiler.schedule.holds import LIVE, Holds
 from wireloom.compiler.schedule.shapes import Shapes
 from wireloom.compiler.schedule.tasks import Task, Tasks
 from wireloom.errors import DiagramError, quoted
@@ -297,9 +297,16 @@ class Signals:
                 values[name] = self._field_measure(task, name, fields)
             elif name != "gradient" and name not in PYTHON_ARGUMENTS:
                 values[name] = self.tasks.outputs[block.path, name].signal
-        result, own_checks, task.draws = self._methods.apply(MethodCall(task, fields, values, plain, unchanged(task)))
+        call = MethodCall(task, fields, values, plain, unchanged(task), self._needs_only_shapes(task))
+        result, own_checks, task.draws = self._methods.apply(call)
         checks += own_checks
         return result
+
+    def _needs_only_shapes(self, task: Task) -> bool:
+        """Tell whether a task will be traced again, and no other task reads its value until then."""
+        if not self._shapes.will_repeat or task.readers or task.role == "initial" or task.name == LIVE:
+            return False
+        return task.role != "update" or bool(task.block.trains) or not self._methods.may_go_back
 
     def _timing(self, task: Task, asked: str) -> Timing:
         """Return the clock of a task's block. `asked` names the argument that needs the clock, for the error."""
