@@ -76,6 +76,25 @@ def test_a_memory_is_keyed_by_the_real_names_and_can_be_given_under_them():
     assert_allclose(weights(final, 3), 0.5 * np.array(means))
 
 
+def test_a_key_that_is_a_tuple_has_the_real_name():
+    class Summing(wl.Block):
+        ignores_names = True
+        trains: wl.Trains
+        sums = wl.State()
+
+        @sums.initial
+        def start(self, trained):
+            return {(name, "sum"): value + 1 for name, value in trained.items()}
+
+        @wl.adjust
+        def nudge(self, sums, trained):
+            return {name: sums[name, "sum"] for name in trained}
+
+    final = one_sample([Summing(trains="any")] * 2)
+    assert list(final["trainer1.sums"]) == [("layer1.weights", "sum")]
+    assert weights(final, 2).tolist() == [[1, 1]] * 2
+
+
 class Curious(wl.Block):
     """Breaks its promise: it adds 1 more for each place in which it finds the name "layer0"."""
 

@@ -59,7 +59,9 @@ class _Placeholders:
 
     def _real_key(self, key: Hashable) -> Hashable:
         real = key
-        if isinstance(real, str):
+        if type(real) is tuple:
+            real = tuple(map(self._real_key, real))
+        elif isinstance(real, str):
             for path, placeholder in self._shown.items():
                 real = real.replace(placeholder, path)
         self._keys[real] = key
