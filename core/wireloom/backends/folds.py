@@ -13,6 +13,7 @@ from wireloom.backends.array_emitter import REGISTERS_PER_TURN, ArrayAddress, Ar
 from wireloom.backends.builder import ORIGIN, Index, Pointer, Value
 from wireloom.backends.elementwise_rules import apply_primitive
 from wireloom.backends.panels import BLOCK, PANEL, PARTIAL, ROW, Panels
+from wireloom.backends.row_order import FoldRows, RowLoop
 from wireloom.ir.node import CONSTANT, Node, mapping_of
 from wireloom.ir.primitives import elementwise as e
 from wireloom.ir.primitives.movement import dense_strides
@@ -41,16 +42,11 @@ LARGEST_COPY = 2**22
 FIRST_CACHE_WORDS = 6144
 STREAMS = 4
 """How many stretches of a large matrix the processor fetches side by side at full speed."""
-ROWS_IN_STREAM = 16
-"""So many rows make a stretch long enough for that."""
 FEWEST_ROWS_APART = 4 * STREAMS
 FEW_BLOCKS = 8
 """In lanes, a partial of no more blocks is too short to repay spilling the finished partials of many rows."""
 UNROLLED_BLOCKS = 2
 """A row of up to this many blocks is folded without a loop."""
-
-_FoldRows = Callable[[Position, int], None]
-"""Folds so many rows, from a position, and stores their totals."""
 
 
 def _each_row(position: Position, rows: int) -> list[Position]:
@@ -131,7 +127,7 @@ class FoldEmitter:
         for fold, total in zip(folds, totals, strict=True):
             arrays.keep(fold.node, [total])
 
-    def _fold_matrix(self, body: _FoldRows) -> None:
+    def _fold_matrix(self, body: FoldRows) -> None:
         """Run a body for groups of a matrix's rows, in an order that reads long stretches of memory."""
         node, rows, width = self.node, self._rows_in_vector(), self.builder.register_width
         has_long_rows = self.partials_share_vector and self.ways >= width
@@ -151,44 +147,9 @@ class FoldEmitter:
         else:
             self.arrays.loop_nest(node.shape, rows, body)
 
-    def _to_and_fro(self, body: _FoldRows, rows: int, apart: bool) -> None:
-        """Run a body for the groups of rows, in the opposite order to the last such loop's.
-
-        It then starts on the rows that are still in the cache, if the matrix is the same. If a group's rows lie far
-        `apart`, each goes on where a row of the last group ended. On the way back, that holds within runs of groups.
-        """
-        builder, direction = self.builder, self.arrays.direction
-        apply, literal = builder.apply, builder.literal
-        last_direction = builder.load(direction, ORIGIN)
-        goes_back = partial(apply, "equal", last_direction, literal(0))
-        builder.store(direction, ORIGIN, goes_back())
-        groups, left_over = divmod(self.node.size, rows)
-
-        def turn(number: Value, is_going_back: Value) -> None:
-            back = apply("subtract", literal(groups - 1), number)
-            if apart:
-                first = apply("and", back, literal(-ROWS_IN_STREAM))
-                last = apply("minimum", apply("add", first, literal(ROWS_IN_STREAM - 1)), literal(groups - 1))
-                back = apply("add", first, apply("subtract", last, back))
-            group = Index.of(builder.select(is_going_back, back, number))
-            body([group._replace(step=groups) if apart else Index(step=1).plus(group, rows)], rows)
-
-        def take_part(part: Value, parts: Value) -> None:
-            """A thread has the same rows in both directions."""
-            is_going_back = goes_back()
-            place = builder.select(is_going_back, apply("subtract", apply("subtract", parts, literal(1)), part), part)
-            first, end = (
-                apply("quotient", apply("multiply", apply("add", place, literal(side)), literal(groups)), parts)
-                for side in (0, 1)
-            )
-            builder.count_up(apply("subtract", end, first), lambda k: turn(apply("add", first, k), is_going_back))
-
-        if min(self.parts, groups) > 1:
-            builder.in_parts(min(self.parts, groups), [last_direction, *self._addresses()], take_part)
-        elif groups:
-            builder.count_up(literal(groups), partial(turn, is_going_back=goes_back()))
-        if left_over:
-            body([Index(groups * rows, step=int(left_over > 1))], left_over)
+    def _to_and_fro(self, body: FoldRows, rows: int, apart: bool) -> None:
+        loop = RowLoop(self.builder, self.arrays.direction, body, self.node.size, rows, apart)
+        loop.emit(self.parts, self._addresses)
 
     def _addresses(self) -> list[Pointer | Value]:
         """Return all that the addresses of the operands and of the result are made from."""
