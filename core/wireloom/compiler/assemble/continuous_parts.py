@@ -21,7 +21,7 @@ from wireloom.ir.program import Variable
 from wireloom.ir.transforms.bounds import Bounds, bounds_of
 from wireloom.ir.transforms.function_bounds import FUNCTION_RULES
 from wireloom.ir.transforms.fusing import fuse_last_sums
-from wireloom.ir.transforms.interning import without_repeated_calls
+from wireloom.ir.transforms.interning import Interner, without_repeated_calls
 from wireloom.ir.transforms.uneven_sums import tabulate_uneven_sums
 from wireloom.ir.trees import leaves
 
@@ -67,7 +67,12 @@ def guards_of(layout: StorageLayout, stops: list[Task]) -> tuple[Guards | None, 
     fired = stores.add_vector(flags)
     owners = dict(zip(flags, [*tasks, *stops], strict=True))
     signs = _allocate_signs(layout, owners)
-    values = stores.part([(fired, dict(zip(flags, guards, strict=True)))], checks_of(tasks), layout.at_instant)
+
+    def at_instant(nodes: Iterable[Node]) -> list[Node]:
+        # A block's guards often compare one quantity with several levels, and a search writes their code many times.
+        return list(map(Interner(), layout.at_instant(nodes)))
+
+    values = stores.part([(fired, dict(zip(flags, guards, strict=True)))], checks_of(tasks), at_instant)
     ends = layout.instant_jumps.instant_ends
     places = [(task, fired.location(flag)) for flag, task in owners.items()]
     directions = np.ones(fired.variable.size)
