@@ -20,7 +20,7 @@ def centred(u: Signal, counted: Signal) -> tuple[Summary, Signal]:
     size = u.shape[-1]
     count = np.sum(np.where(counted, np.ones(size), 0.0))
     place = np.min(np.where(counted, np.arange(float(size)), size - 1), initial=size - 1)
-    first = u[..., place.astype(int)] if size else np.zeros(u.shape[:-1])
+    first = np.take(u, place.astype(int), axis=-1, mode="clip") if size else np.zeros(u.shape[:-1])
     origin = np.where(np.isfinite(first) & (count > 0), first, 0.0)
     differences = np.where(counted, u - origin[..., None], 0.0)
     shift = differences.sum(axis=-1) / np.maximum(count, 1.0)

@@ -21,6 +21,8 @@ from wireloom.ir.primitives.reductions import reduce, widened
 from wireloom.ir.program import Prepare, Variable, body, loop, repeat, when, write
 
 Integer = TypeVar("Integer", int, Node)
+_BOTH, _SUMMARIZE, _MERGE = range(3)
+"""The phases that a call goes through. A new memory has the first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,7 @@ class _Sizes(NamedTuple, Generic[Integer]):
     piece: Integer
     pieces: Integer
     blocks: Integer
+    window: Integer
     all_rows: Integer
     lane_bits: Integer
     pack_words: Integer
@@ -96,20 +99,19 @@ class Reducer:
         self._worker = Variable((), "i", "own")
         self._sizes = Variable((len(_Sizes._fields),), "i", "shared")
         self._first_row = Variable((), "i", "shared")
-        self._rows = Variable((), "i", "shared")
-        self._merges = Variable((), "b", "shared")
+        self._phases = Variable((), "i", "shared")
         with body() as statements:
-            merges = self._merges.get() if self._has_merges else constant(False)
-            with when(~merges), self._each_task(_Sizes(*self._sizes.get()).blocks if self._has_merges else 1) as task:
+            phases, blocks = self._phases.get(), _Sizes(*self._sizes.get()).blocks
+            with when(phases != _MERGE), self._each_task(blocks if self._has_merges else 1) as task:
                 self._summarize_block(task)
-            with when(merges), self._each_task(1) as task:
+            with when(self._has_merges and phases != _SUMMARIZE), self._each_task(1) as task:
                 self._merge_blocks(task)
         self._kernel = backend.compile(Program(statements)).kernel()
 
     @contextmanager
     def _each_task(self, per_piece: Node | int) -> Iterator[_Task]:
         sizes = _Sizes(*self._sizes.get())
-        rows = self._rows.get()
+        rows = minimum(sizes.window, sizes.all_rows - self._first_row.get())
         counter = Variable.holding(self._worker.get())
         with loop(lambda: counter.get() < rows * sizes.groups * sizes.pieces * per_piece):
             number = counter.get()
@@ -190,24 +192,26 @@ class Reducer:
         """Return the memory in which `add` reduces so many rows in all, as they pass through a table."""
         pieces = cuts.groups * cuts.pieces
         blocks = -(-cuts.piece // self._reduction.block)
-        tasks = source.table_length(table) * pieces * blocks
+        window = source.table_length(table)
+        tasks = window * pieces * blocks
         workers = min(tasks, self._kernel.chunk_multiple)
         memory = self._kernel.memory(workers)
         memory.write(self._worker, np.arange(workers))
         strides = memory.borrow_table(self._source, source, table)
-        memory.share(self._sizes, _Sizes(workers, *cuts, cuts.pieces, blocks, all_rows, *strides))
+        memory.share(self._sizes, _Sizes(workers, *cuts, cuts.pieces, blocks, window, all_rows, *strides))
         memory.new_table(self._totals, pieces * all_rows, cleared=False)
         if self._has_merges:
             memory.new_table(self._partials, tasks, cleared=False)
         return memory
 
-    def add(self, memory: Memory, first_row: int, rows: int) -> None:
+    def add(self, memory: Memory, first_row: int) -> None:
         """Reduce the rows that the table holds now."""
         memory.share(self._first_row, first_row)
-        memory.share(self._rows, rows)
-        for merges in (False, True) if self._has_merges else (False,):
-            memory.share(self._merges, merges)
+        if self._has_merges and self._kernel.chunk_multiple > 1:  # Each worker merges what others have summarized.
+            memory.share(self._phases, _SUMMARIZE)
             memory.run()
+            memory.share(self._phases, _MERGE)
+        memory.run()
 
     def totals(self, memory: Memory, cuts: Cuts) -> np.ndarray:
         """Return the summaries as (piece of a group, group and row, number)."""

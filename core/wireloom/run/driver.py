@@ -152,7 +152,7 @@ class Chunk:
         """Call the kernel. If that used up its budget, adjust the budget so that the next call takes the right time."""
         started = time.perf_counter()
         status = self.memory.run()
-        if status & Status.OUT_OF_BUDGET.value:
+        if status & Status.OUT_OF_BUDGET:
             growth = min(self._pacing.seconds / (time.perf_counter() - started), MOST_BUDGET_GROWTH)
             self._set_budget(min(max(int(self._budget * growth), LEAST_BUDGET), self._pacing.largest_budget))
         return status
@@ -162,9 +162,9 @@ class Chunk:
         self.memory.share(self.loop.controls.budget, budget)
 
     def _make_room(self, status: int) -> None:
-        if status & Status.HAS_EVENTS.value:
+        if status & Status.HAS_EVENTS:
             self._empty_event_log()
-        if status & Status.HISTORY_FULL.value:
+        if status & Status.HISTORY_FULL:
             self._grow_histories()
         if self.entities:
             self.entities.make_room(status)

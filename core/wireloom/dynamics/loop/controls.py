@@ -1,7 +1,7 @@
 """The variables through which a caller steers the time loop, and reads how far a replica has got."""
 
 from dataclasses import dataclass
-from enum import IntEnum, IntFlag
+from enum import IntEnum
 
 import numpy as np
 
@@ -26,8 +26,8 @@ class Stage(IntEnum):
     ENDED = 7
 
 
-class Status(IntFlag):
-    """What a call of the kernel needs from its caller before the next call. Several may hold at once."""
+class Status(IntEnum):
+    """What a call of the kernel needs from its caller before the next call. Each is a bit, and several may be set."""
 
     DONE = 0
     """Nothing: the replica is at the horizon, or has ended."""

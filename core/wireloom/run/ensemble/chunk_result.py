@@ -134,7 +134,7 @@ def _empty_window(
         chunk.fill_rows()
     if rows := min(chunk.window, chunk.job.row_count - chunk.first_row):
         for probe, memory in reducing.items():
-            probe.reducer.add(memory, chunk.first_row, rows)
+            probe.reducer.add(memory, chunk.first_row)
         if collector:
             collector.add(chunk.memory.read_rows(chunk.loop.rows.table, rows), chunk.first_row)
     chunk.move_window(chunk.first_row + chunk.window)

@@ -52,12 +52,12 @@ class EntityKeeper:
 
     def make_room(self, status: int) -> None:
         """Do what the flags of a status ask for entities."""
-        if status & Status.LOG_FULL.value:
+        if status & Status.LOG_FULL:
             self._empty_log()
-        if status & Status.MAY_BE_STUCK.value:
+        if status & Status.MAY_BE_STUCK:
             for place, (time, fault) in find_deadlocks(self).items():
                 self._fail(place, time, fault)
-        if status & Status.RECORDS_FULL.value:
+        if status & Status.RECORDS_FULL:
             self._grow()
 
     def _grow(self) -> None:
