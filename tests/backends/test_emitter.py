@@ -182,6 +182,21 @@ def test_independent_reductions_of_a_long_row_take_one_loop():
     assert not plan.stored
 
 
+@pytest.mark.parametrize("total", [lambda a, b: a.sum() + b.sum(), lambda a, b: a @ b], ids=["sums", "dot"])
+def test_two_variables_that_one_loop_updates_read_each_others_old_values(total):
+    def function(x):
+        a, b, totals = Variable.holding(x), Variable.holding(3 * x), Variable.holding(0.0)
+        with repeat(3):
+            new_a, new_b = 2 * b.get(), a.get() + 1
+            assign({totals: totals.get() + total(new_a, new_b), a: new_a, b: new_b})
+        return totals.get()
+
+    x = np.arange(400.0).reshape(2, 200)
+    steps = [(6 * x, x + 1), (2 * x + 2, 6 * x + 1), (12 * x + 2, 2 * x + 3)]
+    expected = [sum(total(a[replica], b[replica]) for a, b in steps) for replica in range(2)]
+    np.testing.assert_array_equal(in_lanes_and_alone(function, x), expected)
+
+
 def test_huge_constants_are_told_apart_by_one_element():
     first = np.zeros(2**20)
     second = first.copy()

@@ -72,8 +72,8 @@ class _Use(NamedTuple):
     position: int
     loop: FusedLoop | None = None
     """The loop that reads the node element by element, if one does."""
-    in_place: bool = False
-    """Whether that loop reads each element just before it writes the same element of a variable."""
+    ahead_of: frozenset[p.Variable] = frozenset()
+    """The variables of which that loop writes each element only after it has read the same element here."""
 
 
 def _largest_in_registers(statements: list[Lowered], along_signal: bool) -> int:
@@ -267,7 +267,8 @@ class Plan:
                     self.live.add(node)
                     self._plan_node(node, position, uses.pop(node))
                 case p.Assign(values) if point.assigned is not None:
-                    uses[values[point.assigned]].append(_Use(position, (statement, point.assigned), in_place=True))
+                    use = _Use(position, (statement, point.assigned), ahead_of=frozenset([point.assigned]))
+                    uses[values[point.assigned]].append(use)
                 case p.Put(_, row, value, column):
                     for index in [row] if column is None else [row, column]:
                         uses[index].append(_Use(position))
@@ -328,7 +329,7 @@ class Plan:
         if following == len(writes):
             return False
         next_write = writes[following]
-        return next_write < last or not all(use.in_place for use in uses if use.position == next_write)
+        return next_write < last or not all(variable in use.ahead_of for use in uses if use.position == next_write)
 
     def _note_argument_uses(self, node: Node, position: int, computation: _Use) -> None:
         """Note a use of each argument of a node. `computation` says where, and in which loop, the node is computed."""
@@ -373,10 +374,12 @@ class Plan:
             self.stored.add(node)
         self.fused.add(node)
         self.members[loop].append(node)
-        in_place = all(use.in_place for use in first_uses)
-        if not in_place and isinstance(result, Node):
-            in_place = self._store_in_variable(node, first_position, uses)
-        return _Use(first_position, loop, in_place)
+        # A loop may write several variables. It computes a node before its users, but others in any order.
+        ahead_of = frozenset(variable for use in first_uses for variable in use.ahead_of)
+        may_store = isinstance(result, Node) and not all(use.ahead_of for use in first_uses)
+        if may_store and self._store_in_variable(node, first_position, uses):
+            ahead_of |= {self.stored_in_variable[node]}
+        return _Use(first_position, loop, ahead_of)
 
     def _join_siblings(self, node: Node, position: int) -> _Use | None:
         """Let a reduction share the loop of a sibling that follows at once. Return that loop's use, if it does."""
