@@ -8,7 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import wireloom as wl
 from wireloom.backends.cpu import kernel, team
+from wireloom.backends.cpu.function import compiled
 from wireloom.backends.llvm.teamwork import IS_PRESENT
+from wireloom.ir.node import constant
 from wireloom_blocks import Integrator, Layer
 
 UNITS, STEPS, DT = 523, 100, 0.01
@@ -62,6 +64,24 @@ def test_helpers_end_by_themselves(teams):
         if thread.name == "wireloom_helper":
             thread.join(30)
             assert not thread.is_alive()
+
+
+def test_a_run_goes_on_alone_if_no_thread_can_start(teams, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    model = network("constant").compile()
+    expected = model.run(threads=1).final["x"]
+    monkeypatch.setattr(team.Thread, "start", refuse)
+    assert_array_equal(model.run().final["x"], expected)
+
+
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_a_part_finds_a_row_that_is_read_where_it_lies(is_computed):
+    def product(rows, number):
+        return constant(W) @ rows.attr.at(number if is_computed else 1)
+
+    assert_allclose(compiled(product)(W[:3], 1), W @ W[1], atol=1e-12)
 
 
 def test_a_replayed_replica_takes_no_helpers(teams):

@@ -4,6 +4,7 @@ import ctypes
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from threading import Thread
 
 from wireloom.backends.cpu.replica_memory import address_of, aligned_words
@@ -42,7 +43,8 @@ class Team:
         for number, thread in enumerate(self._threads):
             if thread is None or not thread.is_alive():
                 thread = self._threads[number] = Thread(target=self._help, args=(number,), name="wireloom_helper")
-                thread.start()
+                with suppress(RuntimeError):  # At the process's limit of threads, or its exit, the leader works alone.
+                    thread.start()
 
     def _help(self, number: int) -> None:
         """As a method, this keeps the desks and the machine code alive for as long as the helper uses them."""

@@ -235,7 +235,8 @@ class LlvmBuilder(Builder):
     def in_parts(self, most: int, used: Sequence[Pointer | Value], body: Callable[[Value, Value], None]) -> None:
         """Make the body a function of its own. It reads what it uses from a *job*, and gives it the same names."""
         module, job = self._module, self.new_name("%job")
-        types = dict((each.text, "i64") if isinstance(each, Value) else (each, "ptr") for each in (LITERALS, *used))
+        given = [(each.text, "i64") if isinstance(each, Value) else (each, "ptr") for each in (LITERALS, *used)]
+        types = {name: kind for name, kind in given if name[0] == "%"}  # The others are literals.
         places = [f"{job}.{place} = getelementptr i64, ptr {job}, i64 {place}" for place in range(len(types))]
         outer = self._slots, self.lines
         self._slots, self.lines = [], []
