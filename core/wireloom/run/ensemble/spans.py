@@ -18,7 +18,7 @@ PIECE_NUMBERS = 2**19
 SMALLEST_PIECE = 8
 """So many replicas would share a vector anyway, unless their states are large."""
 LARGE_STATE = 4096
-SMALLEST_BLOCK, LARGEST_BLOCK = 256, 1024
+SHORT_BLOCK, LARGEST_BLOCK = 256, 1024
 """A probe summarizes a piece in *blocks*. Each ends its sums with a slow chain of operations, so it is long.
 
 A longer one would leave a GPU idle.
@@ -62,7 +62,7 @@ def piece_size(job: Job) -> int:
     size = max(size, SMALLEST_PIECE if state <= LARGE_STATE else 1)
     # A block that is not full takes longer than a full one. Rounding up by much would leave the threads uneven shares.
     power = 1 << (size.bit_length() - 1)
-    block = min(max(power // 4, SMALLEST_BLOCK), LARGEST_BLOCK, power)
+    block = min(max(power // 4, SHORT_BLOCK), LARGEST_BLOCK, power)
     return min(-(-size // block) * block, job.runs_per_point)
 
 
