@@ -132,7 +132,8 @@ class Plan:
         analysis = LaneAnalysis(statements, lanes, replicas_move)
         self.varying = analysis.varying
         self.masked = analysis.masked
-        along_signal = has_vectors and lanes == 1
+        self.along_signal = along_signal = has_vectors and lanes == 1
+        """Whether vectors hold neighbouring elements of one replica's arrays."""
         self._largest_small = _largest_in_registers(statements, along_signal)
         self.in_vectors = arrays_in_vectors(statements, self._largest_small) if along_signal else set()
         """The small arrays whose neighbouring elements share a vector."""
@@ -383,7 +384,7 @@ class Plan:
 
     def _join_siblings(self, node: Node, position: int) -> _Use | None:
         """Let a reduction share the loop of a sibling that follows at once. Return that loop's use, if it does."""
-        if not (self.has_vectors and self.lanes == 1 and (form := loop_form(node))):
+        if not (self.along_signal and (form := loop_form(node))):
             return None
         point = self._points[position + 1]
         if not isinstance(point.statement, Compute) or point.body != self._points[position].body:

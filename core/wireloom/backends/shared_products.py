@@ -18,7 +18,7 @@ PART_WORDS = 2**16
 
 def shared_products(plan: Plan) -> dict[Node, int]:
     """Return the most parts for each such product."""
-    if not plan.has_vectors or plan.lanes > 1:
+    if not plan.along_signal:
         return {}
     large = [node for node in plan.live if node.op is REDUCE and node.ndim == 1 and work_of(node) >= 2 * PART_WORDS]
     if not large:

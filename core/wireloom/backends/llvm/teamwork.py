@@ -31,6 +31,13 @@ def _desk_of(name: str, part: str) -> str:
 %{name} = getelementptr [{DESK_WORDS} x i64], ptr %team, i64 %{name}.number"""
 
 
+_WORDS_OF_PART = f"""{_word("task_at", "desk", _TASK)}
+{_word("job_at", "desk", _JOB)}
+{_word("part_at", "desk", _PART)}
+{_word("parts_at", "desk", _PARTS)}
+{_word("most_at", "desk", _MOST_PARTS)}"""
+"""The lines that find the words of `%desk` in which the leader posts a part, and a helper reads it."""
+
 TEXT = f"""
 define internal void @share(ptr %team, ptr %task, ptr %job, i64 %most) nounwind noinline {{
 entry:
@@ -54,11 +61,7 @@ br i1 %has_unposted, label %post, label %own
 
 post:
 {_desk_of("desk", "posted")}
-{_word("task_at", "desk", _TASK)}
-{_word("job_at", "desk", _JOB)}
-{_word("part_at", "desk", _PART)}
-{_word("parts_at", "desk", _PARTS)}
-{_word("most_at", "desk", _MOST_PARTS)}
+{_WORDS_OF_PART}
 store ptr %task, ptr %task_at
 store ptr %job, ptr %job_at
 store i64 %posted, ptr %part_at
@@ -99,11 +102,7 @@ ret void
 
 define i64 @help(ptr %desk) nounwind {{
 entry:
-{_word("task_at", "desk", _TASK)}
-{_word("job_at", "desk", _JOB)}
-{_word("part_at", "desk", _PART)}
-{_word("parts_at", "desk", _PARTS)}
-{_word("most_at", "desk", _MOST_PARTS)}
+{_WORDS_OF_PART}
 {_word("presence", "desk", IS_PRESENT)}
 store atomic i64 1, ptr %presence monotonic, align 8
 br label %look

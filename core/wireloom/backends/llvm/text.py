@@ -221,13 +221,19 @@ class LlvmBuilder(Builder):
         return Value(self.define(call), function.result_kind, width)
 
     @contextmanager
-    def subroutine(self, number: int) -> Iterator[None]:
+    def _other_function(self) -> Iterator[tuple[list[str], list[str]]]:
+        """Give the stack slots and the lines of a function without a result, which get the code written inside."""
         outer = self._slots, self.lines
         self._slots, self.lines = [], []
-        self._subroutines[number] = f"@subroutine{next(self._module.subroutine_numbers)}", self._slots, self.lines
-        yield
+        yield self._slots, self.lines
         self.lines.append("ret void")
         self._slots, self.lines = outer
+
+    @contextmanager
+    def subroutine(self, number: int) -> Iterator[None]:
+        with self._other_function() as (slots, lines):
+            self._subroutines[number] = f"@subroutine{next(self._module.subroutine_numbers)}", slots, lines
+            yield
 
     def enter(self, number: int) -> None:
         self.lines.append(f"call void {self._subroutines[number][0]}({self.parameters})")
@@ -238,15 +244,13 @@ class LlvmBuilder(Builder):
         given = [(each.text, "i64") if isinstance(each, Value) else (each, "ptr") for each in (LITERALS, *used)]
         types = {name: kind for name, kind in given if name[0] == "%"}  # The others are literals.
         places = [f"{job}.{place} = getelementptr i64, ptr {job}, i64 {place}" for place in range(len(types))]
-        outer = self._slots, self.lines
-        self._slots, self.lines = [], []
-        body(Value("%part", "i"), Value("%parts", "i"))
+        with self._other_function() as (slots, lines):
+            body(Value("%part", "i"), Value("%parts", "i"))
         task = f"@task{len(module.tasks)}"
         loads = [f"{name} = load {kind}, ptr {job}.{place}" for place, (name, kind) in enumerate(types.items())]
         head = f"define internal void {task}(ptr {job}, i64 %part, i64 %parts) {OUT_OF_LINE} {{"
-        module.tasks.append("\n".join([head, *self._slots, *places, *loads, *self.lines, "ret void", "}"]))
+        module.tasks.append("\n".join([head, *slots, *places, *loads, *lines, "}"]))
         module.most_parts = max(module.most_parts, most)
-        self._slots, self.lines = outer
         self._slots += [f"{job} = alloca [{len(types)} x i64]", *places]
         self.lines += [f"store {kind} {name}, ptr {job}.{place}" for place, (name, kind) in enumerate(types.items())]
         self.lines.append(f"call void @share(ptr {teamwork.TEAM}, ptr {task}, ptr {job}, i64 {most})")

@@ -189,8 +189,11 @@ function followRename(old: string, name: string, placed: Map<string, Point>): vo
   const renamed = (signal: string) =>
     `${signal}.`.startsWith(`${prefix}${old}.`) ? prefix + name + signal.slice(prefix.length + old.length) : signal;
   const { pinned, peeked, selection } = get();
-  set({ selection: selection.map((each) => (each === old ? name : each)) });
-  set({ pinned: pinned?.map(renamed) ?? null, peeked: peeked && renamed(peeked) });
+  set({
+    pinned: pinned?.map(renamed) ?? null,
+    peeked: peeked && renamed(peeked),
+    selection: selection.map((each) => (each === old ? name : each)),
+  });
 }
 
 export async function edit(...steps: Step[]): Promise<void> {
