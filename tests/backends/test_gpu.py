@@ -18,7 +18,7 @@ from wireloom.backends.gpu import backend, device, memory
 from wireloom.cli import main
 from wireloom.cli.gallery import gallery
 from wireloom.run import progress
-from wireloom.run.ensemble import spans
+from wireloom.run.ensemble import pieces
 from wireloom.run.ensemble.probing import reducers_of
 
 
@@ -137,7 +137,7 @@ def test_a_replay_an_executor_a_progress_bar_and_the_command_line_take_the_setti
 
 
 def test_memory_is_flat_in_replicas_and_rows_stay_on_the_device(stand_in, monkeypatch):
-    monkeypatch.setattr(spans, "LARGEST_PIECE", 2048)
+    monkeypatch.setattr(pieces, "LARGEST_PIECE", 2048)
     whole = stand_in.free_bytes
     peaks = []
     for replicas in 2**14, 2**16:

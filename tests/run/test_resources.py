@@ -52,8 +52,8 @@ def test_runs_from_several_threads_do_not_disturb_each_other():
 def test_without_finals_a_replica_takes_no_more_than_its_flag():
     d = noisy()
     d.remove("zero")
-    model, peaks = d.compile(t_end=0.2, replicas=200_000, keep_final=False, threads=1), []
-    for replicas in 200_000, 1_000_000:
+    model, peaks = d.compile(t_end=0.2, replicas=600_000, keep_final=False, threads=1), []
+    for replicas in 600_000, 1_400_000:
         tracemalloc.start()
         assert model.run(replicas=replicas)["all.count"][-1] == replicas
         peaks.append(tracemalloc.get_traced_memory()[1])

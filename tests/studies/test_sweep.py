@@ -10,7 +10,7 @@ import wireloom as wl
 from wireloom.backends.cpu import kernel
 from wireloom.backends.llvm import jit
 from wireloom.compiler import pipeline
-from wireloom.run.ensemble import spans
+from wireloom.run.ensemble import pieces
 from wireloom_blocks import Arrivals, EnsembleStatistics, Integrator, Sink
 
 NOISY = """
@@ -186,7 +186,7 @@ def test_a_probes_field_cannot_be_swept():
 
 @pytest.mark.parametrize(("shape", "replicas"), [((7,), 45), ((3, 5), 13), ((2, 2), 700), ((1,), 90), ((9, 1, 4), 2)])
 def test_every_run_gets_its_points_values_and_its_replicas_draws(monkeypatch, shape, replicas):
-    monkeypatch.setattr(spans, "LARGEST_PIECE", 16)
+    monkeypatch.setattr(pieces, "LARGEST_PIECE", 16)
     monkeypatch.setattr(kernel, "LARGEST_CHUNK", 16)
     d = diagram(
         """

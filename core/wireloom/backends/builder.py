@@ -188,6 +188,10 @@ class Builder(ABC):
     def loop(self, head: Callable[[], Value], body: Callable[[], None] | None = None) -> None:
         """Write a loop that runs the head, ends unless any element of the head's result is true, and runs the body."""
 
+    def apply_to(self, instruction: Instruction, *args: Value | int) -> Value:
+        """Return the result of an instruction on values and known integers."""
+        return self.apply(instruction, *(self.literal(arg) if isinstance(arg, int) else arg for arg in args))
+
     def widen(self, value: Value, width: int) -> Value:
         """Repeat a scalar to a vector. A value that has the width already stays as it is."""
         assert width == 1, "a target with vectors implements this"

@@ -6,12 +6,15 @@ How replicas share the hardware, and where a variable lies, is each back end's o
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from wireloom.ir.program import Statement, Variable
+
+if TYPE_CHECKING:
+    from wireloom.backends.routine import Routine, Shortcut
 
 
 class InStep(NamedTuple):
@@ -67,6 +70,8 @@ class Pacing(NamedTuple):
     first_budget: int
     """For the first call, whose time is not known yet."""
     largest_budget: int
+    is_steady: bool = False
+    """A budget takes as long however few replicas are still busy. So one that has been timed suits new replicas too."""
 
 
 ONE_PACK = 62
@@ -167,6 +172,8 @@ class Kernel(ABC):
     """A memory wastes nothing if its number of replicas is a multiple of this."""
     largest_chunk: int
     """The most replicas for one memory, beyond which the kernel would slow down."""
+    best_batch: int | None = None
+    """How many replicas to run at a time while a `shortcut` goes on from batch to batch, if the kernel has one."""
     window_numbers: int
     """How many recorded numbers one memory should hold at a time."""
     replicas_in_a_row: int
@@ -175,6 +182,10 @@ class Kernel(ABC):
     def is_one_stream(self, table: Variable) -> bool:
         """Tell whether a table lies as (row, replica), and is best read where it lies, in long stretches."""
         return False
+
+    def shortcut(self, routine: "Routine") -> "Shortcut | None":
+        """Return what takes a routine's steps without Python, if the back end can. The memories must be its own."""
+        return None
 
     @abstractmethod
     def memory(self, replicas: int = 1, threads: int | None = 1) -> Memory:

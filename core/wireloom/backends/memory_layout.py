@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wireloom.ir.program import Variable
 
+WORD_BYTES = 8
 LINE = 8
 """Words in a cache line."""
 
@@ -15,6 +17,18 @@ LINE = 8
 def whole_lines(words: int) -> int:
     """Round a number of words up to whole cache lines."""
     return -(-words // LINE) * LINE
+
+
+def word_type(variable: Variable) -> type:
+    """Return the type that NumPy has for a variable's words."""
+    return np.float64 if variable.kind == "f" else np.int64
+
+
+def words_of(variable: Variable, values: ArrayLike) -> np.ndarray:
+    """Return values as the words that a variable holds."""
+    if variable.kind == "b":
+        return -np.asarray(values, bool).astype(np.int64)
+    return np.asarray(values, word_type(variable))
 
 
 class Slot(NamedTuple):

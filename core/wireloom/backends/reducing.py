@@ -14,6 +14,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from wireloom.backends.interface import Backend, Memory, Program
+from wireloom.backends.routine import Run, Share, Step
 from wireloom.ir.node import Node, constant
 from wireloom.ir.primitives.elementwise import minimum, shift_right
 from wireloom.ir.primitives.movement import reshape, take
@@ -99,6 +100,7 @@ class Reducer:
         self._worker = Variable((), "i", "own")
         self._sizes = Variable((len(_Sizes._fields),), "i", "shared")
         self._first_row = Variable((), "i", "shared")
+        self._batch = Variable((), "i", "shared")
         self._phases = Variable((), "i", "shared")
         with body() as statements:
             phases, blocks = self._phases.get(), _Sizes(*self._sizes.get()).blocks
@@ -121,7 +123,8 @@ class Reducer:
             piece, group = _divided(rest, sizes.groups)
             start = group * sizes.group + piece * sizes.piece
             end = minimum(start + sizes.piece, (group + 1) * sizes.group)
-            total = rest * sizes.all_rows + self._first_row.get() + row
+            earlier_pieces = self._batch.get() * sizes.groups * sizes.pieces + rest
+            total = earlier_pieces * sizes.all_rows + self._first_row.get() + row
             partial = (rest * rows + row) * per_piece + block
             yield _Task(partial, row, start + block * self._reduction.block, end, total)
             counter.set(number + sizes.workers)
@@ -188,8 +191,8 @@ class Reducer:
             gap.set(2 * gap.get())
         self._totals.put(task.total, partials.at(first))
 
-    def open(self, source: Memory, table: Variable, cuts: Cuts, all_rows: int) -> Memory:
-        """Return the memory in which `add` reduces so many rows in all, as they pass through a table."""
+    def open(self, source: Memory, table: Variable, cuts: Cuts, all_rows: int, batches: int) -> Memory:
+        """Return the memory in which to reduce `all_rows` of up to so many batches, as they pass through a table."""
         pieces = cuts.groups * cuts.pieces
         blocks = -(-cuts.piece // self._reduction.block)
         window = source.table_length(table)
@@ -199,24 +202,23 @@ class Reducer:
         memory.write(self._worker, np.arange(workers))
         strides = memory.borrow_table(self._source, source, table)
         memory.share(self._sizes, _Sizes(workers, *cuts, cuts.pieces, blocks, window, all_rows, *strides))
-        memory.new_table(self._totals, pieces * all_rows, cleared=False)
+        memory.new_table(self._totals, batches * pieces * all_rows, cleared=False)
         if self._has_merges:
             memory.new_table(self._partials, tasks, cleared=False)
         return memory
 
-    def add(self, memory: Memory, first_row: int) -> None:
-        """Reduce the rows that the table holds now."""
-        memory.share(self._first_row, first_row)
+    def steps(self, memory: Memory, window: int) -> list[Step]:
+        """Return the steps that reduce the rows in the table, which holds a window of so many."""
+        place = [Share(memory, self._batch, per_batch=1), Share(memory, self._first_row, per_window=window)]
         if self._has_merges and self._kernel.chunk_multiple > 1:  # Each worker merges what others have summarized.
-            memory.share(self._phases, _SUMMARIZE)
-            memory.run()
-            memory.share(self._phases, _MERGE)
-        memory.run()
+            summarize, merge = Share(memory, self._phases, _SUMMARIZE), Share(memory, self._phases, _MERGE)
+            return [*place, summarize, Run(memory), merge, Run(memory)]
+        return [*place, Run(memory)]
 
-    def totals(self, memory: Memory, cuts: Cuts) -> np.ndarray:
-        """Return the summaries as (piece of a group, group and row, number)."""
-        totals = memory.read_rows(self._totals, memory.table_length(self._totals))
-        return totals.reshape(cuts.pieces, -1, self._reduction.size)
+    def totals(self, memory: Memory, cuts: Cuts, all_rows: int, batches: int) -> np.ndarray:
+        """Return the summaries of the first batches, as (batch, piece of a group, group and row, number)."""
+        totals = memory.read_rows(self._totals, batches * cuts.groups * cuts.pieces * all_rows)
+        return totals.reshape(batches, cuts.pieces, -1, self._reduction.size)
 
 
 def _divided(number: Node, divisor: Node | int) -> tuple[Node, Node]:

@@ -221,8 +221,9 @@ class Linspace(Distribution):
         return np.outer(span, span) / 12
 
     def draw(self, key: int, first: int, count: int, replicas: int) -> np.ndarray:
-        index = np.arange(first, first + count, dtype=float).reshape(count, *(1 for _ in self.shape))
-        values = index * ((self.last - self.first) / max(replicas - 1, 1)) + self.first
+        step = (self.last - self.first) / max(replicas - 1, 1)
+        values = np.multiply.outer(np.arange(first, first + count, dtype=float), step)
+        values += self.first
         if replicas > 1 and first < replicas <= first + count:
             values[replicas - 1 - first] = self.last
         return values

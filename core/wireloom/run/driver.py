@@ -16,6 +16,7 @@ from wireloom.host.memory_limits import check_fits
 from wireloom.ir.program import Variable
 from wireloom.results.entity_logs import LogColumns
 from wireloom.run.job import Job
+from wireloom.run.own_inputs import OwnInputs
 from wireloom.run.python_calls import PythonCalls
 from wireloom.run.run_errors import failure
 
@@ -38,53 +39,62 @@ BetweenCalls = Callable[["Chunk"], None]
 
 
 class Chunk:
-    """Replicas `first` to `first + count` of a job. Their table holds a window of `window` rows.
+    """Some replicas of a job, in a memory for up to `capacity`. `start` or `begin` says which they are.
 
-    When that is full, `empty_window` must take the rows, and move the window on.
+    Their table holds a window of `window` rows. When that is full, `empty_window` must take the rows, and move the
+    window on. Without that function, `run` returns then.
     """
 
     def __init__(
-        self, job: Job, first: int, count: int, window: int, empty_window: Callable[["Chunk"], None], capacity: int = 0
+        self, job: Job, capacity: int, window: int = 1, empty_window: Callable[["Chunk"], None] | None = None
     ) -> None:
         self.job = job
         self.loop = job.loop
         self.window = window
-        self.capacity = max(capacity, count)
-        """The most replicas that it can take, when it is restarted."""
+        self.capacity = self.count = capacity
         self.filter_events: Callable[[np.ndarray], np.ndarray] | None = None
         """Sees new events before the kernel goes on, and returns those to keep."""
-        self.memory = job.kernel.memory(self.capacity, 1 if job.ensemble or job.replicas else job.settings.threads)
-        if count < self.capacity:
-            self.memory.restart(count)
-        self._pacing = job.kernel.pacing(count)
-        self._set_shared_inputs()
-        self._open_rows()
-        self._begin(first, count, empty_window)
-
-    def restart(self, first: int, count: int, empty_window: Callable[["Chunk"], None]) -> None:
-        """Go over to other replicas of the ensemble, at their start. A new chunk would hold the GIL twice as long."""
-        self.memory.restart(count)
-        self._begin(first, count, empty_window)
-
-    def _begin(self, first: int, count: int, empty_window: Callable[["Chunk"], None]) -> None:
-        """Set all that belongs to these replicas, or that a run changes."""
-        job = self.job
-        self.first = first
-        self.count = count
+        self.memory = job.kernel.memory(capacity, 1 if job.ensemble or job.replicas else job.settings.threads)
+        self.inputs = OwnInputs(job, self.memory)
         self.first_row = 0
         """The number of the first row in the table."""
+        self._empty_window = empty_window
+        self._pacing = job.kernel.pacing(capacity)
+        self._budget = 0
+        self._set_shared_inputs()
+        self._open_rows()
+        self.move_window(0)
+
+    def start(self, first: int) -> None:
+        """Fill the new memory with the replicas from `first` on."""
+        self.begin(first, self.capacity, batches=1)
+        for step in self.inputs.steps:
+            step.take(0, 0)
+
+    def begin(self, first: int, count: int, batches: int) -> None:
+        """Go over to so many batches of `count` replicas, from `first` on. A new chunk would hold the GIL far longer.
+
+        Before each batch, the caller restarts the memory and takes the steps of the `inputs`.
+        """
+        job = self.job
+        if count != self.count:
+            self.memory.restart(count)
+        self.first = first
+        self.count = count
+        self.batches = batches
+        self.batch = 0
+        """The number of the batch in the memory."""
         self.events: list[np.ndarray] = []
         """Rows of a replica's place in the chunk, a time and a guard's position."""
         self.python = PythonCalls(job.settings.rtol)
-        self._empty_window = empty_window
-        self.move_window(0)
-        self._set_own_inputs()
+        self.inputs.draw(first, count, batches)
         self._open_tables()
         self.entities = later.keeper.EntityKeeper(self) if self.loop.moves else None
         methods = job.build.signals.callbacks
         if methods:
             self.memory.call_back(self.python.dispatcher(methods, self.memory.exchange, job.key, first + count))
-        self._set_budget(LEAST_BUDGET if methods else self._pacing.first_budget)
+        if methods or not (self._budget and self._pacing.is_steady):
+            self._set_budget(LEAST_BUDGET if methods else self._pacing.first_budget)
 
     def _set_shared_inputs(self) -> None:
         job, memory = self.job, self.memory
@@ -94,17 +104,6 @@ class Chunk:
             if place.variable.storage == "shared":
                 value = job.parameters[name]
                 memory.share(place.variable, value.ravel() if place.shape else value, place.span)
-
-    def _set_own_inputs(self) -> None:
-        job, memory, assembly = self.job, self.memory, self.job.build.assembly
-        for name, place in assembly.inputs.items():
-            if place.variable.storage != "shared":
-                memory.write(place.variable, job.drawn(name, self.first, self.count), place.span)
-        if job.draws:
-            end = self.first + self.count
-            numbers = np.arange(self.first, end)
-            memory.write(assembly.replica, job.streams(numbers))
-            memory.write(assembly.place, numbers, padding=end)
 
     def _open_rows(self) -> None:
         loop, memory = self.loop, self.memory
@@ -140,7 +139,8 @@ class Chunk:
     def run(self, between: BetweenCalls | None = None, status: int | None = None) -> None:
         """Go on until every replica is at the horizon or has ended. `status` is that of a call already made."""
         status = self._timed_call() if status is None else status
-        while not self.python.interrupts and status != Status.DONE:
+        final_flags = Status.DONE if self._empty_window else Status.ROWS_FULL
+        while not self.python.interrupts and status & ~final_flags:
             self._make_room(status)
             if between:
                 between(self)
@@ -153,9 +153,12 @@ class Chunk:
         started = time.perf_counter()
         status = self.memory.run()
         if status & Status.OUT_OF_BUDGET:
-            growth = min(self._pacing.seconds / (time.perf_counter() - started), MOST_BUDGET_GROWTH)
-            self._set_budget(min(max(int(self._budget * growth), LEAST_BUDGET), self._pacing.largest_budget))
+            self.scale_budget(min(self._pacing.seconds / (time.perf_counter() - started), MOST_BUDGET_GROWTH))
         return status
+
+    def scale_budget(self, factor: float) -> None:
+        """Change how much work one call of the kernel may do."""
+        self._set_budget(min(max(int(self._budget * factor), LEAST_BUDGET), self._pacing.largest_budget))
 
     def _set_budget(self, budget: int) -> None:
         self._budget = budget
@@ -169,7 +172,7 @@ class Chunk:
         if self.entities:
             self.entities.make_room(status)
         # All replicas share one window of rows, so it moves on only when nothing else holds any of them up.
-        if status == Status.ROWS_FULL:
+        if status == Status.ROWS_FULL and self._empty_window:
             self._empty_window(self)
 
     def _empty_event_log(self) -> None:
@@ -216,10 +219,6 @@ class Chunk:
             self.memory.write_rows(envelope.table, buckets[..., None])
             self.memory.write(envelope.count, [len(buckets)])
 
-    def fill_rows(self) -> None:
-        """In an ensemble: let each replica that is done repeat its last values in the rest of the window."""
-        self.call_for(self.loop.controls.fills_rows)
-
     def compute_outputs(self) -> None:
         """Bring the readable outputs up to date with the present time and states."""
         if self.loop.system.outputs.values[0].size:
@@ -244,19 +243,21 @@ class Chunk:
         """Return the entities that have been logged so far."""
         return self.entities.logs() if self.entities else []
 
-    def stats(self) -> dict[str, int]:
-        """Return the counts of steps, rejections and events of all replicas together."""
+    @property
+    def counters(self) -> dict[str, Variable]:
+        """The variables in which each replica counts what `stats` adds up."""
         replica = self.loop.replica
-        return {
-            "steps": int(self.memory.total(replica.steps)) if self.job.build.solver else 0,
-            "rejections": int(self.memory.total(replica.rejections)),
-            "events": sum(map(len, self.events)),
-        }
+        return {"steps": replica.steps, "rejections": replica.rejections} if self.job.build.solver else {}
+
+    def stats(self, total_of: Callable[[Variable], float] | None = None) -> dict[str, int]:
+        """Return the counts of steps, rejections and events of all replicas together, by default of one batch."""
+        totals = {name: int((total_of or self.memory.total)(variable)) for name, variable in self.counters.items()}
+        return {"steps": 0, "rejections": 0, **totals, "events": sum(map(len, self.events))}
 
     def failure(self, place: int) -> SimulationError:
-        """Return the error of the replica at a place in the chunk, which has failed."""
+        """Return the error of the replica at a place in the batch, which has failed."""
         job, failures = self.job, self.loop.replica.failures
-        replica = self.first + place
+        replica = self.first + self.batch * self.count + place
         found_outside = self.entities.faults.get(place) if self.entities else None
         block, cause = found_outside or job.build.assembly.stores.faults[int(self.memory.read(failures.code)[place])]
         when = float(self.memory.read(failures.time)[place])

@@ -179,6 +179,11 @@ class Job:
         return timetable.row_count
 
     @property
+    def kept_finals(self) -> list[Variable]:
+        """The variables whose final values an ensemble keeps."""
+        return self.build.assembly.readable if self.settings.keep_final else []
+
+    @property
     def named_replica(self) -> int | None:
         """The replica that a single run's errors name: none for a live run of a diagram without an ensemble."""
         return self.settings.replica if self.replicas or self.settings.replica else None

@@ -39,9 +39,8 @@ class Progress:
         """Note how far a chunk has got."""
         if self._is_shown():
             start, end = self._job.settings.t_start, self._job.settings.t_end or 0.0
-            self._running[chunk.first] = (chunk.memory.total(chunk.loop.replica.t) - start * chunk.count) / (
-                end - start or 1.0
-            )
+            time_passed = chunk.memory.total(chunk.loop.replica.t) - start * chunk.count
+            self._running[chunk.first] = chunk.batch * chunk.count + time_passed / (end - start or 1.0)
             self._show()
 
     def finished(self, first: int, count: int) -> None:

@@ -50,7 +50,8 @@ class SingleRun:
             earlier_rows.append(rows[:-1, :, 0])
             chunk.move_window(chunk.first_row + chunk.window, rows[-1:])
 
-        self.chunk = Chunk(job, job.settings.replica or 0, 1, window, empty_window)
+        self.chunk = Chunk(job, 1, window, empty_window)
+        self.chunk.start(job.settings.replica or 0)
         self.loop = job.loop
         self.has_outputs = False
         """The outputs in memory are those of the present states."""

@@ -8,10 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from wireloom.backends.cpu.replica_memory import CpuMemory, address_of, aligned_words
+from wireloom.backends.cpu.shortcut import RelayedRoutine
 from wireloom.backends.cpu.team import Team
 from wireloom.backends.interface import Kernel, Pacing, Program
 from wireloom.backends.llvm import jit
 from wireloom.backends.llvm.entry import emit
+from wireloom.backends.routine import Routine, Shortcut
 from wireloom.host.memory_limits import check_fits
 from wireloom.ir.node import mapping_of
 from wireloom.ir.program import Variable
@@ -29,6 +31,10 @@ CHUNK_WORDS = 2**21
 """The most state that one memory holds, so that it stays in the last level of the cache."""
 LARGEST_CHUNK = 16384
 """The Python around a chunk holds the GIL, so a chunk is large. Its results should still fit in the cache."""
+BATCH_WORDS = 2**16
+"""The state of a batch, which then stays in the cache of one core."""
+FEWEST_PACKS_IN_BATCH = 64
+"""Fewer would share less of what depends on time alone, and would leave more lanes empty as their replicas end."""
 WINDOW_NUMBERS = 2**19
 """The recorded numbers that one memory holds. They are read while they are still in the cache."""
 LARGEST_ALIGNED_COPY = 2**20
@@ -60,6 +66,9 @@ class CpuKernel(Kernel):
         mapped = [(array, file) for array in layout.constants if (file := mapping_of(array)) is not None]
         self._mapped_files = [file for _, file in mapped]
         self._mapped_row_bytes = sum(array[0].nbytes for array, _ in mapped)
+        batch = max(BATCH_WORDS // pack_words, FEWEST_PACKS_IN_BATCH) * lanes
+        # Batches share a budget, so its pacing must be steady.
+        self.best_batch = None if mapped or lanes == 1 else min(batch, self.largest_chunk)
 
     @cached_property
     def _code(self) -> jit.MachineCode:
@@ -69,10 +78,11 @@ class CpuKernel(Kernel):
     def memory(self, replicas: int = 1, threads: int | None = 1) -> CpuMemory:
         can_unload = self._mapped_row_bytes and hasattr(mmap, "MADV_DONTNEED")
         call = self._call_and_unload if can_unload else self._code.call
+        addresses = self._code.address, self._constants_at
         if (most_threads := self.layout.most_threads) == 1:
-            return CpuMemory(self.layout, replicas, call, self._constants_at, keep_alive=self)
+            return CpuMemory(self.layout, replicas, call, *addresses, keep_alive=self)
         team = Team(self._code, call, min(most_threads, threads or most_threads))
-        return CpuMemory(self.layout, replicas, team.call, self._constants_at, keep_alive=self, team_at=team.address)
+        return CpuMemory(self.layout, replicas, team.call, *addresses, keep_alive=self, team_at=team.address)
 
     def _call_and_unload(self, header: ctypes.c_void_p) -> int:
         """Give back the pages of mapped files after each call, so that a file larger than memory streams through."""
@@ -81,12 +91,16 @@ class CpuKernel(Kernel):
             file.madvise(mmap.MADV_DONTNEED)
         return status
 
+    def shortcut(self, routine: Routine) -> Shortcut | None:
+        # Only Python gives back the pages of mapped files.
+        return None if self._mapped_files else RelayedRoutine(routine, CALL_SECONDS)
+
     def pacing(self, replicas: int) -> Pacing:
         lanes = self.layout.lanes
         packs = -(-replicas // lanes)
         first_budget = 2 + int(FIRST_CALL_WORK / (self.layout.work * packs * math.sqrt(lanes)))
         if not self._mapped_row_bytes:
-            return Pacing(CALL_SECONDS, first_budget, 2**40)
+            return Pacing(CALL_SECONDS, first_budget, 2**40, is_steady=lanes > 1)
         largest_budget = max(STREAMING_BYTES // self._mapped_row_bytes, STREAMING_FIRST_BUDGET)
         return Pacing(STREAMING_SECONDS, min(first_budget, STREAMING_FIRST_BUDGET), largest_budget)
 

@@ -9,11 +9,10 @@ from numpy.typing import ArrayLike
 
 from wireloom.backends.interface import ONE_PACK, Memory, TableStrides
 from wireloom.backends.llvm.entry import HEADER
-from wireloom.backends.memory_layout import LINE, MemoryLayout, whole_lines
+from wireloom.backends.memory_layout import LINE, WORD_BYTES, MemoryLayout, whole_lines, words_of
 from wireloom.ir.program import Variable
 
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
-_WORD_BYTES = 8
 
 
 def address_of(array: np.ndarray) -> int:
@@ -25,8 +24,8 @@ def aligned_words(words: int, cleared: bool = True) -> tuple[np.ndarray, int]:
     """Return words that start on a cache line, and their address."""
     spare = np.zeros(words + LINE) if cleared else np.empty(words + LINE)
     address = ctypes.addressof(ctypes.c_char.from_buffer(spare.data))  # Quicker, but needs a writeable array.
-    skip = -address // _WORD_BYTES % LINE
-    return spare[skip : skip + words], address + _WORD_BYTES * skip
+    skip = -address // WORD_BYTES % LINE
+    return spare[skip : skip + words], address + WORD_BYTES * skip
 
 
 class _Table(NamedTuple):
@@ -38,7 +37,8 @@ class _Table(NamedTuple):
 class CpuMemory(Memory):
     """One block of words: the shared variables, each pack's state, scratch, the exchange buffer and the header.
 
-    `keep_alive` owns the machine code that `call` runs, and the constants whose addresses lie at `constants_at`.
+    A name that ends in "_at" is an address. `call` runs the machine code at `kernel_at`. `keep_alive` owns that,
+    and the constants whose addresses lie at `constants_at`.
     If threads can share the work of a pack, their desks lie at `team_at`.
     """
 
@@ -47,42 +47,47 @@ class CpuMemory(Memory):
         layout: MemoryLayout,
         replicas: int,
         call: Callable[[ctypes.c_void_p], int],
+        kernel_at: int,
         constants_at: int,
         keep_alive: object,
         team_at: int = 0,
     ) -> None:
-        self._layout = layout
+        self.layout = layout
         self._lanes = layout.lanes
         packs = self._room = -(-replicas // layout.lanes)
         self._call = call
+        self.kernel_at = kernel_at
         self._keep_alive = keep_alive
         self._tables: dict[Variable, _Table] = {}
 
-        state_at = whole_lines(layout.shared_words)
-        scratch_at = state_at + packs * layout.state_words
-        exchange_at = scratch_at + layout.scratch_words
-        header_at = exchange_at + layout.exchange_words
-        words, address = aligned_words(header_at + len(HEADER) + 2 * len(layout.tables))
-        self._state_at = state_at
-        self._all_packs = words[state_at:scratch_at].reshape(packs, layout.state_words)
-        self._state_address = address + _WORD_BYTES * state_at
+        state_start = whole_lines(layout.shared_words)
+        scratch_start = state_start + packs * layout.state_words
+        exchange_start = scratch_start + layout.scratch_words
+        header_start = exchange_start + layout.exchange_words
+        words, address = aligned_words(header_start + len(HEADER) + 2 * len(layout.tables))
+        self._state_start = state_start
+        self._all_packs = words[state_start:scratch_start].reshape(packs, layout.state_words)
+        self.shared_at = address
+        self.state_at = address + WORD_BYTES * state_start
         self._floats = words
         self._integers = words.view(np.int64)
-        self.exchange = words[exchange_at:header_at]
-        self._header = self._integers[header_at:]
+        self.exchange = words[exchange_start:header_start]
+        self._header = self._integers[header_start:]
         self._header[: len(HEADER)] = (
             packs,
             address,
-            self._state_address,
-            address + _WORD_BYTES * scratch_at,
+            self.state_at,
+            address + WORD_BYTES * scratch_start,
             constants_at,
-            address + _WORD_BYTES * exchange_at,
+            address + WORD_BYTES * exchange_start,
             0,  # `call_back` sets this.
             team_at,
             packs,
         )
-        self._header_address = ctypes.c_void_p(address + _WORD_BYTES * header_at)
-        self._homes = np.arange(packs * self._lanes).reshape(packs, 1, self._lanes) if layout.home else None
+        self.header_at = address + WORD_BYTES * header_start
+        self._header_address = ctypes.c_void_p(self.header_at)
+        self.homes = np.arange(packs * self._lanes if layout.home else 0).reshape(1, -1, 1)
+        """If replicas move between lanes, their first places, as (1, replica, 1)."""
         self._views: dict[Variable, np.ndarray] = {}
         """The variables of all the packs that there is room for."""
         self._begin(replicas)
@@ -90,15 +95,16 @@ class CpuMemory(Memory):
     def _begin(self, replicas: int) -> None:
         """Use the first packs, whose words are zeros, for some replicas."""
         self._replicas = replicas
-        self._packs = self._header[0] = -(-replicas // self._lanes)
-        self._is_single = self._packs * self._lanes == 1
-        if self._layout.home and self._homes is not None:
-            self._view(self._layout.home)[:] = self._homes[: self._packs]
+        self.packs = self._header[0] = -(-replicas // self._lanes)
+        self._is_single = self.packs * self._lanes == 1
+        self.packs_are_full = replicas % self._lanes == 0
+        if self.layout.home:
+            self._view(self.layout.home)[:] = self.homes.reshape(-1, 1, self._lanes)[: self.packs]
 
     def restart(self, replicas: int) -> None:
         packs = -(-replicas // self._lanes)
         assert packs <= self._room
-        ctypes.memset(self._state_address, 0, _WORD_BYTES * packs * self._layout.state_words)
+        ctypes.memset(self.state_at, 0, WORD_BYTES * packs * self.layout.state_words)
         self._begin(replicas)
 
     def run(self) -> int:
@@ -109,7 +115,7 @@ class CpuMemory(Memory):
         self._header[HEADER.index("callback")] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
 
     def share(self, variable: Variable, value: ArrayLike, span: slice = slice(None)) -> None:
-        slot = self._layout.slots.get(variable)
+        slot = self.layout.slots.get(variable)
         if slot is None:
             return
         words = self._floats if variable.kind == "f" else self._integers
@@ -122,41 +128,41 @@ class CpuMemory(Memory):
         """Return a variable as (pack, element, lane), with one lane if all agree. An unused one gets loose zeros."""
         if variable not in self._views:
             words = self._all_packs if variable.kind == "f" else self._all_packs.view(np.int64)
-            slot = self._layout.slots.get(variable)
+            slot = self.layout.slots.get(variable)
             if slot is None:
-                return np.zeros((self._packs, variable.size, self._lanes), words.dtype)
+                return np.zeros((self.packs, variable.size, self._lanes), words.dtype)
             own = words[:, slot.start : slot.start + variable.size * slot.lanes]
             self._views[variable] = own.reshape(len(words), variable.size, slot.lanes)
-        return self._views[variable][: self._packs]
+        return self._views[variable][: self.packs]
 
     def elements(self, variable: Variable) -> np.ndarray:
         assert self._is_single and variable.kind != "b"
-        start = self._layout.slots[variable].start + (0 if variable.storage == "shared" else self._state_at)
+        start = self.layout.slots[variable].start + (0 if variable.storage == "shared" else self._state_start)
         return (self._floats if variable.kind == "f" else self._integers)[start : start + variable.size]
 
     def read(self, variable: Variable) -> np.ndarray:
         view = self._view(variable)
         # Replicas stay neighbours in memory, which makes this copy and every later one a plain block move.
-        by_element = np.empty((variable.size, self._packs, self._lanes), view.dtype)
+        by_element = np.empty((variable.size, self.packs, self._lanes), view.dtype)
         by_element[...] = view.transpose(1, 0, 2)
-        by_replica = by_element.reshape(variable.size, self._packs * self._lanes)[:, : self._replicas].T
+        by_replica = by_element.reshape(variable.size, self.packs * self._lanes)[:, : self._replicas].T
         values = by_replica.reshape(self._replicas, *variable.shape)
         return values != 0 if variable.kind == "b" else values
 
     def write(
         self, variable: Variable, values: ArrayLike, span: slice = slice(None), padding: int | None = None
     ) -> None:
-        array = -np.asarray(values, bool).astype(np.int64) if variable.kind == "b" else np.asarray(values)
+        by_element = words_of(variable, values).reshape(self._replicas, -1).T
         view = self._view(variable)
-        view[:, span] = self._in_packs(array.reshape(self._replicas, -1).T, padding)[..., : view.shape[2]]
+        view[:, span] = self._in_packs(by_element, padding)[..., : view.shape[2]]
 
     def _in_packs(self, values: np.ndarray, padding: int | None = None) -> np.ndarray:
         """Return an array whose last axis is the replica as (pack, ..., lane)."""
-        if spare := self._packs * self._lanes - self._replicas:
+        if spare := self.packs * self._lanes - self._replicas:
             filler = values[..., -1:] if padding is None else padding
             values = np.concatenate([values, np.broadcast_to(filler, (*values.shape[:-1], spare))], axis=-1)
         last = values.ndim - 1
-        return values.reshape(*values.shape[:-1], self._packs, self._lanes).transpose(last, *range(last), last + 1)
+        return values.reshape(*values.shape[:-1], self.packs, self._lanes).transpose(last, *range(last), last + 1)
 
     def any(self, variable: Variable) -> bool:
         return bool(self._view(variable).any())  # Unlike count_nonzero, this releases the GIL.
@@ -177,17 +183,17 @@ class CpuMemory(Memory):
     def borrow_table(self, common: Variable, owner: Self, table: Variable) -> TableStrides:
         words, address, _ = owner._tables[table]
         self._point_at(common, _Table(words, address, words.size // common.size))
-        if owner._layout.is_one_stream(table):
+        if owner.layout.is_one_stream(table):
             return TableStrides(ONE_PACK, 0, owner._room * owner._lanes, 0)
         size, lanes = table.size * owner._lanes, owner._lanes
-        rows_first = owner._layout.rows_first
+        rows_first = owner.layout.rows_first
         packs_and_rows = (size, owner._room * size) if rows_first else (owner.table_length(table) * size, size)
         return TableStrides(lanes.bit_length() - 1, *packs_and_rows, lanes)
 
     def _point_at(self, variable: Variable, table: _Table) -> None:
         self._tables[variable] = table
-        if variable in self._layout.tables:
-            at = len(HEADER) + 2 * self._layout.tables.index(variable)
+        if variable in self.layout.tables:
+            at = len(HEADER) + 2 * self.layout.tables.index(variable)
             self._header[at : at + 2] = table.address, table.rows
 
     def table_length(self, table: Variable) -> int:
@@ -198,9 +204,9 @@ class CpuMemory(Memory):
         words, _, rows = self._tables[table]
         packs, lanes = (1, 1) if table.storage == "common" else (self._room, self._lanes)
         used = words[: packs * rows * table.size * lanes]
-        if self._layout.rows_first:
-            return used.reshape(rows, packs, table.size, lanes).swapaxes(0, 1)[: self._packs]
-        return used.reshape(packs, rows, table.size, lanes)[: self._packs]
+        if self.layout.rows_first:
+            return used.reshape(rows, packs, table.size, lanes).swapaxes(0, 1)[: self.packs]
+        return used.reshape(packs, rows, table.size, lanes)[: self.packs]
 
     def read_rows(self, table: Variable, count: int) -> np.ndarray:
         rows = self._table_view(table)[:, :count].transpose(1, 2, 0, 3).copy()

@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from wireloom.backends.memory_layout import WORD_BYTES
 from wireloom.errors import DiagramError, SimulationError
-
-WORD_BYTES = 8
 
 
 class _DriverError(Exception):

@@ -10,11 +10,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wireloom.backends.gpu.device import WORD_BYTES, Allocation, Device, Function
+from wireloom.backends.gpu.device import Allocation, Device, Function
 from wireloom.backends.gpu.entry import BLOCK_THREADS, WARP
 from wireloom.backends.gpu.tally import Tally, TallyProgram
 from wireloom.backends.interface import ONE_PACK, Memory, TableStrides
-from wireloom.backends.memory_layout import MemoryLayout
+from wireloom.backends.memory_layout import WORD_BYTES, MemoryLayout, word_type, words_of
 from wireloom.ir.program import Variable
 
 LARGEST_TALLY_ON_HOST = 2**14
@@ -35,14 +35,6 @@ class _Table(NamedTuple):
     rows: int
     columns: int
     """How many replicas it has room for."""
-
-
-def _dtype(variable: Variable) -> type:
-    return np.float64 if variable.kind == "f" else np.int64
-
-
-def _words_of(variable: Variable, values: ArrayLike) -> np.ndarray:
-    return -np.asarray(values, bool).astype(np.int64) if variable.kind == "b" else np.asarray(values, _dtype(variable))
 
 
 class GpuMemory(Memory):
@@ -92,9 +84,9 @@ class GpuMemory(Memory):
         if slot := self._layout.slots.get(variable):
             address = self._words.at(self._shared_at + slot.start)
             elements = range(variable.size)[span]
-            words = np.broadcast_to(_words_of(variable, value), len(elements))
+            words = np.broadcast_to(words_of(variable, value), len(elements))
             if elements.step > 1 and len(elements) > 1:
-                whole = self._device.download(address, (variable.size,), _dtype(variable))
+                whole = self._device.download(address, (variable.size,), word_type(variable))
                 whole[span] = words
                 self._device.upload(address, whole)
             else:
@@ -107,10 +99,10 @@ class GpuMemory(Memory):
     def read(self, variable: Variable) -> np.ndarray:
         slot = self._layout.slots.get(variable)
         if slot is None:
-            by_element: np.ndarray = np.zeros((variable.size, self._replicas), _dtype(variable))
+            by_element: np.ndarray = np.zeros((variable.size, self._replicas), word_type(variable))
         else:
             shape = variable.size, self._stride * slot.lanes
-            by_element = self._device.download(self._words.at(self._first_word(variable)), shape, _dtype(variable))
+            by_element = self._device.download(self._words.at(self._first_word(variable)), shape, word_type(variable))
             if slot.lanes < self._layout.lanes:
                 by_element = np.repeat(by_element, self._layout.lanes, axis=1)
         values = by_element[:, : self._replicas].T.reshape(self._replicas, *variable.shape)
@@ -120,7 +112,7 @@ class GpuMemory(Memory):
         self, variable: Variable, values: ArrayLike, span: slice = slice(None), padding: int | None = None
     ) -> None:
         if slot := self._layout.slots.get(variable):
-            by_element = self._padded(_words_of(variable, values).reshape(self._replicas, -1).T, padding)
+            by_element = self._padded(words_of(variable, values).reshape(self._replicas, -1).T, padding)
             words = by_element[:, :: self._layout.lanes // slot.lanes]
             elements = range(variable.size)[span]
             # Neighbouring elements take one copy, and those that lie apart take one each.

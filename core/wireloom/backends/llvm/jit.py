@@ -79,6 +79,7 @@ class MachineCode:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(0))
         self._engine.add_object_file(code)
         self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address("kernel")
         self.call = self.function("kernel")
 
     def function(self, name: str) -> Callable[[Any], int]:

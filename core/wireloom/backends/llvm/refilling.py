@@ -9,7 +9,7 @@ Every replica is back in its own place when the call ends.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from wireloom.backends.builder import Builder, Instruction, Pointer, Value
+from wireloom.backends.builder import Builder, Pointer, Value
 from wireloom.backends.interface import InStep, OwnPace
 from wireloom.backends.memory_layout import MemoryLayout
 from wireloom.ir.program import Variable
@@ -46,6 +46,7 @@ class Refilling:
         state: Pointer,
     ) -> None:
         self._builder = builder
+        self._apply = builder.apply_to
         self._layout = layout
         self._pace = pace
         self._status = status
@@ -248,7 +249,3 @@ class Refilling:
 
     def _negated(self, truth: Value) -> Value:
         return self._builder.apply("xor", truth, self._builder.literal(True, "b"))
-
-    def _apply(self, instruction: Instruction, *args: Value | int) -> Value:
-        values = (self._builder.literal(arg) if isinstance(arg, int) else arg for arg in args)
-        return self._builder.apply(instruction, *values)

@@ -85,7 +85,7 @@ class TracedProbe:
         columns = np.concatenate([place.positions for place in leaves(inputs)])
         of_nobody = summary_of(probe, mapped(lambda place: np.empty((0, *place.shape, 1)), inputs), 1)
         self._shapes: dict[str, Shape] = {key: np.shape(array)[1:] for key, array in of_nobody.items()}
-        size = sum(map(math.prod, self._shapes.values())) + 1
+        size = self.size = sum(map(math.prod, self._shapes.values())) + 1
         in_cache = min(max(BLOCK_NUMBERS // len(columns), SMALLEST_BLOCK), portions.block)
         # A block has at least as many inputs as its summary has numbers, or merging would be most of the work.
         block = _power_of_two_from(min(max(in_cache, size // len(columns)), portions.piece))

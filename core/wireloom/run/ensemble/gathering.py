@@ -14,35 +14,37 @@ from wireloom.host.threads import on_threads
 from wireloom.results.entity_logs import LogColumns, entity_tables
 from wireloom.results.result import Result
 from wireloom.run.driver import BetweenCalls, Chunk
-from wireloom.run.ensemble.chunk_result import ChunkResult, ChunkRunner
+from wireloom.run.ensemble.chunk_result import ChunkResult
+from wireloom.run.ensemble.chunk_runner import ChunkRunner, Outlet, room_for_finals
+from wireloom.run.ensemble.pieces import piece_size
 from wireloom.run.ensemble.probing import SummaryTree, reducers_of
-from wireloom.run.ensemble.spans import chunk_size, piece_size, spans_of, thread_count
+from wireloom.run.ensemble.spans import Sizes, held_at_once, sizes_of, spans_of, thread_count
 from wireloom.run.job import Job
 from wireloom.run.progress import Progress
 from wireloom.run.result_builder import check_probes_fit, make_result, summarize
 
 
-def runner_of(job: Job) -> Callable[[int, int, BetweenCalls | None], ChunkResult]:
+def runner_of(
+    job: Job, sizes: Sizes | None = None, outlet: Outlet | None = None
+) -> Callable[[int, int, BetweenCalls | None], ChunkResult]:
     """Return what runs a span of replicas: together, or one by one if each needs a SimPy environment."""
     if job.has_processes:
         from wireloom.run.ensemble.one_by_one import run_one_by_one
 
         return partial(run_one_by_one, job)
-    return ChunkRunner(job)
+    return ChunkRunner(job, sizes, outlet)
 
 
 class _CancelledError(Exception):
     pass
 
 
-def _chunks(
-    job: Job, progress: Progress, store: Callable[[ChunkResult], ChunkResult]
-) -> Generator[ChunkResult, None, None]:
-    """Yield the finished chunks in order, from wherever they run. Each passes through `store`, on its own thread."""
-    replicas, size, settings = job.replicas or 1, chunk_size(job), job.settings
-    count = -(-replicas // size)
+def _chunks(job: Job, sizes: Sizes, progress: Progress, gathered: "_Gathered") -> Generator[ChunkResult, None, None]:
+    """Yield the finished chunks in order, from wherever they run. Each is stored first, on its own thread."""
+    settings, store = job.settings, gathered.store
+    count = -(-(job.replicas or 1) // sizes.chunk)
     threads = min(thread_count(job), count)
-    spans = spans_of(job, size, threads)
+    spans = spans_of(job, sizes, threads)
     nodes = job.build.assembly.nodes
     is_all_python = job.has_processes or (nodes is not None and nodes.runs_python)
     if settings.executor is not None or (is_all_python and threads > 1 and not settings.debug):
@@ -60,7 +62,7 @@ def _chunks(
 
     if job.build.signals.callbacks or job.has_processes:
         threads = 1
-    run = runner_of(job)
+    run = runner_of(job, sizes, gathered.outlet)
     yield from on_threads(lambda span: store(run(*span, between)), spans, threads, cancelled.set)
 
 
@@ -73,11 +75,12 @@ class _Gathered:
         self.recorded = {
             ref: np.empty((self.replicas, len(self.t), *at.shape)) for ref, at in assembly.recorded.items()
         }
-        kept = assembly.readable if job.settings.keep_final else []
+        kept = job.kept_finals
         check_fits(self.replicas * sum(v.size for v in kept), "The final values", "Set 'keep_final' to false.")
-        self.finals = {variable: np.empty((variable.size, self.replicas)).T for variable in kept}
+        self.finals = dict(zip(kept, room_for_finals(job, self.replicas), strict=True))
+        self.outlet = Outlet(list(self.finals.values()), {})
         # A merge has three summaries at once, the tree has one at each level, and each thread has more in the making.
-        size, pieces = chunk_size(job), -(-job.runs_per_point // piece_size(job))
+        size, pieces = held_at_once(job), -(-job.runs_per_point // piece_size(job))
         threads = min(thread_count(job), -(-self.replicas // size))
         copies = 2 + pieces.bit_length() + min(threads * -(-size // piece_size(job)), pieces)
         check_probes_fit(job, len(self.t) * (self.replicas // job.runs_per_point), copies)
@@ -91,7 +94,7 @@ class _Gathered:
 
     def store(self, done: ChunkResult) -> ChunkResult:
         """Take a chunk's recordings and final values out of it. Any thread may do so, in any order of chunks."""
-        wholes = [*self.recorded.values(), *self.finals.values()]
+        wholes = [*self.recorded.values(), *(self.finals.values() if done.finals else ())]
         for whole, part in zip(wholes, [*done.recorded, *done.finals], strict=True):
             whole[done.first : done.first + done.count] = part
         done.recorded = []
@@ -151,7 +154,7 @@ def run_ensemble(job: Job, progress: Progress) -> Result:
         job.backend.check()
     gathered = _Gathered(job)
     try:
-        with closing(_chunks(job, progress, gathered.store)) as chunks:
+        with closing(_chunks(job, sizes_of(job), progress, gathered)) as chunks:
             for done in chunks:
                 gathered.add(done)
                 progress.finished(done.first, done.count)
@@ -161,5 +164,7 @@ def run_ensemble(job: Job, progress: Progress) -> Result:
         error.result = gathered.result()
         raise
     except KeyboardInterrupt:
+        if part := gathered.outlet.cut_short.get(gathered.count):
+            gathered.add(part)
         raise Interrupted(gathered.result()) from None
     return gathered.result()

@@ -14,7 +14,7 @@ import numpy as np
 from wireloom.backends.reducing import Cuts
 from wireloom.compiler.methods.probes import Portions, TracedProbe, traced_probe
 from wireloom.ir.trees import leaves, mapped
-from wireloom.run.ensemble.spans import block_size, piece_size, run_size
+from wireloom.run.ensemble.pieces import block_size, piece_size, run_size
 from wireloom.run.job import Job
 from wireloom.run.result_builder import Summaries, probe_of, summarize
 

@@ -1,35 +1,28 @@
-"""Cuts an ensemble into chunks, which threads take, and into the pieces that probes summarize.
-
-The pieces set the last bits of a probe, so they depend on the job alone, and on no thread, machine or device.
-"""
+"""Cuts an ensemble into chunks, which threads take, and those into batches, which a thread's memory holds in turn."""
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from wireloom.backends.reducing import Cuts
 from wireloom.host.threads import usable_cores
+from wireloom.run.ensemble.pieces import PIECES, one_by_one_size, piece_size, worthwhile_parts
+from wireloom.run.ensemble.probing import reducers_of
 from wireloom.run.job import Job
 
-LARGEST_PIECE = 16384
-PIECES = 32
-"""An ensemble with probes has about this many pieces, or more, so that many threads end together."""
-PIECE_NUMBERS = 2**19
-"""The states of a piece's replicas have about so many numbers at most."""
-SMALLEST_PIECE = 8
-"""So many replicas would share a vector anyway, unless their states are large."""
-LARGE_STATE = 4096
-SHORT_BLOCK, LARGEST_BLOCK = 256, 1024
-"""A probe summarizes a piece in *blocks*. Each ends its sums with a slow chain of operations, so it is long.
-
-A longer one would leave a GPU idle.
-"""
-ONE_BY_ONE_NUMBERS = 2**21
-LARGEST_ONE_BY_ONE = 256
-"""A chunk whose replicas run one by one keeps all their rows, which bounds its size."""
-LEAST_WORK = 2**22
-"""So many steps of one state's element take about 10 ms, beside which the Python around a chunk is small."""
+CHUNKS_PER_THREAD = 4
+LARGEST_GROWTH = 8
+"""A chunk has at most so many times the replicas that a memory could hold. More would gain next to nothing."""
+CHUNK_NUMBERS = 2**19
+"""The parameters and the summaries of a chunk of several batches have at most so many numbers."""
 Span = tuple[int, int]
 """A chunk's first replica, and how many it has."""
+
+
+class Sizes(NamedTuple):
+    """The most replicas in a chunk, and in a batch. A larger chunk than that has only whole batches."""
+
+    chunk: int
+    batch: int
 
 
 def thread_count(job: Job) -> int:
@@ -37,94 +30,80 @@ def thread_count(job: Job) -> int:
     return job.settings.threads or min(usable_cores(), job.backend.most_threads or usable_cores())
 
 
-def _worthwhile_chunks(job: Job, wanted: int) -> int:
-    """Return into how many chunks to cut a run: those wanted, or fewer if it is known to be short."""
-    if not job.periods or job.build.signals.callbacks or (job.build.solver and job.build.solver.adaptive):
-        return wanted
-    steps = ((job.settings.t_end or 0) - job.settings.t_start) / job.shortest_period
-    elements = job.loop.system.state.size + len(job.build.blocks)
-    # A power of two keeps every thread busy to the end.
-    return min(wanted, 1 << max(int((job.replicas or 1) * steps * elements / LEAST_WORK).bit_length() - 2, 2))
+def _even_share(job: Job) -> int:
+    """Return the size of chunks that would be just many enough to keep the threads or the workers busy."""
+    wanted = PIECES if job.settings.executor else CHUNKS_PER_THREAD * thread_count(job)
+    return _rounded_up(-(-(job.replicas or 1) // worthwhile_parts(job, wanted)), job.kernel.chunk_multiple)
 
 
-def _one_by_one_size(job: Job) -> int:
-    fitting = ONE_BY_ONE_NUMBERS // (job.row_count * job.loop.rows.table.size + 1)
-    return max(min((job.replicas or 1) // (4 * PIECES), fitting, LARGEST_ONE_BY_ONE), 1)
-
-
-def piece_size(job: Job) -> int:
-    """Return the most replicas that a probe summarizes together: whole blocks of them, or all those of a point."""
-    if job.has_processes:
-        return min(_one_by_one_size(job), job.runs_per_point)
-    state = job.build.state_size
-    fitting = PIECE_NUMBERS // (state + job.loop.history_size + 1)
-    size = min(-(-(job.replicas or 1) // _worthwhile_chunks(job, PIECES)), LARGEST_PIECE, fitting)
-    size = max(size, SMALLEST_PIECE if state <= LARGE_STATE else 1)
-    # A block that is not full takes longer than a full one. Rounding up by much would leave the threads uneven shares.
-    power = 1 << (size.bit_length() - 1)
-    block = min(max(power // 4, SHORT_BLOCK), LARGEST_BLOCK, power)
-    return min(-(-size // block) * block, job.runs_per_point)
-
-
-def block_size(job: Job) -> int:
-    """Return the most replicas that a probe should summarize at once, so that a piece has only full blocks."""
-    piece = piece_size(job)
-    return LARGEST_BLOCK if piece == job.runs_per_point else math.gcd(piece, LARGEST_BLOCK)
-
-
-def run_size(job: Job) -> int:
-    """Return how many replicas a probe can read at once: each piece is made of such runs of neighbours in the table."""
-    kernel, is_sweep = job.kernel, job.runs_per_point < (job.replicas or 1)
-    in_a_row = LARGEST_BLOCK if kernel.is_one_stream(job.loop.rows.table) else kernel.replicas_in_a_row
-    return math.gcd(in_a_row, piece_size(job), job.runs_per_point if is_sweep else 0)
-
-
-def cuts_of(job: Job, count: int) -> Cuts:
-    """Return the points and pieces of a chunk with so many replicas."""
+def _unit(job: Job, size: int) -> int:
+    """Return what so many replicas must be a multiple of. With probes they are whole points, or whole pieces of one."""
     if not job.build.assembly.probe_inputs:
-        return Cuts(1, count, count)
-    runs = min(count, job.runs_per_point)
-    return Cuts(count // runs, runs, piece_size(job))
+        return 1
+    return job.runs_per_point if size >= job.runs_per_point else piece_size(job)
 
 
-def chunk_size(job: Job) -> int:
-    """Return the most replicas that a chunk has. With probes, it holds whole points, or whole pieces of one."""
-    replicas, settings, kernel = job.replicas or 1, job.settings, job.kernel
-    has_probes = bool(job.build.assembly.probe_inputs)
-    if job.has_processes:
-        size = _one_by_one_size(job)
-    else:
-        wanted = PIECES if settings.executor else 4 * thread_count(job)
-        size = min(-(-replicas // _worthwhile_chunks(job, wanted)), kernel.largest_chunk)
-        size = _rounded_up(job, size)
-    if not has_probes:
-        return size
-    unit = job.runs_per_point if size >= job.runs_per_point else piece_size(job)
+def held_at_once(job: Job) -> int:
+    """Return the most replicas in a chunk that is a single batch."""
+    largest = _rounded_up(job.kernel.largest_chunk, job.kernel.chunk_multiple)
+    size = one_by_one_size(job) if job.has_processes else min(_even_share(job), largest)
+    unit = _unit(job, size)
     return max(size // unit, 1) * unit
 
 
-def _rounded_up(job: Job, count: int) -> int:
-    multiple = job.kernel.chunk_multiple
+def sizes_of(job: Job) -> Sizes:
+    """Return how to cut an ensemble. Python holds the GIL for each chunk, so chunks are large and batches small."""
+    kernel, held = job.kernel, held_at_once(job)
+    unit = math.lcm(_unit(job, held), kernel.chunk_multiple)
+    if not kernel.best_batch or unit > held or _needs_python_in_each_batch(job):
+        return Sizes(held, held)
+    most = min(_even_share(job), LARGEST_GROWTH * held, int(CHUNK_NUMBERS / _numbers_per_replica(job)))
+    if job.build.assembly.probe_inputs and held < job.runs_per_point:
+        most = min(most, job.runs_per_point)
+    units = max(most, held) // unit
+    batches = -(-units // max(kernel.best_batch // unit, 1))
+    batch = units // batches * unit
+    return Sizes(batches * batch, batch)
+
+
+def _needs_python_in_each_batch(job: Job) -> bool:
+    """Tell whether a batch needs more than its steps in machine code. It is then a chunk of its own, and large."""
+    loop, assembly = job.loop, job.build.assembly
+    has_tables = bool(loop.event_log or loop.rings or loop.moves)
+    calls_python = job.has_processes or bool(job.build.signals.callbacks)
+    takes_rows = bool(assembly.recorded) or len(reducers_of(job)) < len(assembly.probe_inputs)
+    may_stop = job.kernel.uses(loop.replica.stopped_by)
+    return has_tables or calls_python or takes_rows or may_stop or job.settings.executor is not None
+
+
+def _numbers_per_replica(job: Job) -> float:
+    """Return roughly how many numbers a chunk holds for each replica, outside the memory of its batch."""
+    variables = {place.variable for place in job.build.assembly.inputs.values()}
+    parameters = sum(variable.size for variable in variables if variable.storage != "shared")
+    summary = job.row_count * sum(probe.size for probe in reducers_of(job).values())
+    return 1 + parameters + summary / piece_size(job)
+
+
+def _rounded_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def spans_of(job: Job, size: int, threads: int) -> Iterator[Span]:
-    """Yield the chunks. Where replicas set their own pace, the last ones shrink, so that the threads end together.
+def spans_of(job: Job, sizes: Sizes, threads: int) -> Iterator[Span]:
+    """Yield the chunks. If they are long, or replicas set their own pace, the last shrink, so threads end together.
 
     Of many chunks the first is half as large. Threads that kept in step would all want the GIL at the same times.
     """
-    replicas, first = job.replicas or 1, 0
-    if job.build.assembly.probe_inputs or job.has_processes:
-        stretch = max(size, job.runs_per_point)
-        for start in range(0, replicas, stretch):
-            end = min(start + stretch, replicas)
-            yield from ((first, min(size, end - first)) for first in range(start, end, size))
-        return
-    are_many = replicas >= 6 * size
-    shrinks = are_many and threads > 1 and job.loop.has_own_pace
+    replicas, first, kernel = job.replicas or 1, 0, job.kernel
+    has_pieces = bool(job.build.assembly.probe_inputs) or job.has_processes
+    stretch = job.runs_per_point if has_pieces and sizes.chunk <= job.runs_per_point else replicas
+    are_many = replicas >= 6 * sizes.chunk
+    shrinks = are_many and threads > 1 and (job.loop.has_own_pace or sizes.chunk > kernel.largest_chunk)
+    smallest = max(min(sizes.chunk, kernel.largest_chunk) // 8, 1)
     while left := replicas - first:
-        share = max(left // threads, size // 8, 1) if shrinks else size
-        share = -(-share // 2) if are_many and not first else share
-        count = min(_rounded_up(job, share), size, left)
+        share = max(left // threads, smallest) if shrinks else sizes.chunk
+        share = -(-min(share, sizes.chunk) // 2) if are_many and not first else share
+        multiple = sizes.batch if has_pieces or share > sizes.batch else kernel.chunk_multiple
+        count = min(_rounded_up(share, multiple), sizes.chunk, stretch - first % stretch)
+        count -= count % sizes.batch if count > sizes.batch else 0
         yield first, count
         first += count

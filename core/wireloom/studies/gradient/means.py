@@ -40,7 +40,9 @@ def mean_over_replicas(job: Job, run: Callable[[Chunk, BetweenCalls], np.ndarray
             progress.running(chunk)
 
         def run_span(span: tuple[int, int]) -> np.ndarray:
-            chunk = Chunk(job, *span, 1, lambda chunk: None)
+            first, count = span
+            chunk = Chunk(job, count)
+            chunk.start(first)
             chunk.filter_events = lambda events: events[:0]
             chunk.set_horizon(job.settings.t_end or 0.0)
             with np.errstate(all="ignore"):

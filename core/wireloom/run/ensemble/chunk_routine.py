@@ -1,0 +1,146 @@
+"""The steps that take the batches of a chunk through a thread's memory, and their rows to the probes and recordings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from wireloom.backends.interface import Memory
+from wireloom.backends.routine import (
+    Advance,
+    IfAny,
+    InPython,
+    Read,
+    Restart,
+    Routine,
+    Run,
+    Share,
+    Shortcut,
+    Step,
+    Total,
+)
+from wireloom.compiler.methods.probes import TracedProbe
+from wireloom.dynamics.loop.controls import Status
+from wireloom.ir.program import Variable
+from wireloom.run.driver import BetweenCalls, Chunk
+from wireloom.run.ensemble.chunk_result import ChunkResult, RowCollector
+
+
+@dataclass
+class _Present:
+    """What the steps that need Python work on. It changes from one chunk to the next."""
+
+    result: ChunkResult
+    collector: RowCollector | None = None
+    between: BetweenCalls | None = None
+
+
+class ChunkRoutine:
+    """The routine of a `Chunk`. It serves one chunk after another, for as long as their batches have the same size.
+
+    `reducing` has the memory in which each traced probe reduces the rows. With `collects_rows`, Python gets them too.
+    """
+
+    def __init__(
+        self, chunk: Chunk, reducing: Mapping[TracedProbe, Memory], collects_rows: bool, most_batches: int
+    ) -> None:
+        job, memory, loop = chunk.job, chunk.memory, chunk.loop
+        self._chunk = chunk
+        self._present = present = _Present(ChunkResult(chunk.first, 0))
+        self._reads = [Read(memory, variable) for variable in job.kept_finals]
+        self._totals = {variable: np.zeros(most_batches) for variable in chunk.counters.values()}
+
+        each_window: list[Step] = [
+            Share(memory, loop.rows.first_row, per_window=chunk.window),
+            Share(memory, loop.rows.row_limit, chunk.window, per_window=chunk.window),
+            Advance(memory, Status.ROWS_FULL, partial(_go_on, chunk, present)),
+        ]
+        if not loop.has_own_pace:  # All replicas are done in the same call, which can fill their rows too.
+            memory.share(loop.controls.fills_rows, True)
+        elif job.row_count:
+            each_window += _asking_for(memory, loop.controls.fills_rows)
+        for probe, own_memory in reducing.items():
+            each_window += probe.reducer.steps(own_memory, chunk.window)
+        if collects_rows:
+            each_window.append(InPython(partial(_collect_rows, chunk, present)))
+
+        signs = [loop.replica.failures.code, *filter(job.kernel.uses, [loop.replica.stopped_by])]
+        after_batch: list[Step] = [IfAny(memory, signs, partial(_note_endings, chunk, present))]
+        if self._reads and loop.system.outputs.values[0].size:
+            after_batch += _asking_for(memory, loop.controls.wants_outputs)
+        after_batch += self._reads
+        after_batch += [Total(memory, variable, total) for variable, total in self._totals.items()]
+
+        windows = job.row_count // chunk.window + 1
+        self._routine = Routine(windows, [Restart(memory, chunk.count), *chunk.inputs.steps], each_window, after_batch)
+        # Python has work in every round then. With methods in Python, that is to look for an interrupt.
+        self._may_take_shortcut = not (collects_rows or job.build.signals.callbacks)
+        self._shortcut: Shortcut | None = None
+
+    def run(
+        self,
+        result: ChunkResult,
+        finals: Sequence[np.ndarray],
+        collector: RowCollector | None,
+        between: BetweenCalls | None,
+    ) -> int:
+        """Run all batches, or those up to an error, and return how many. `finals` are (replica, element)."""
+        chunk, present = self._chunk, self._present
+        present.result, present.collector, present.between = result, collector, between
+        for step, values in zip(self._reads, finals, strict=True):
+            step.values = values.reshape(chunk.batches, chunk.count, step.variable.size)
+        if self._may_take_shortcut and not self._shortcut and chunk.batches * self._routine.windows > 1:
+            self._shortcut = chunk.job.kernel.shortcut(self._routine)
+        for batch in self._routine.run(chunk.batches, self._shortcut):
+            chunk.batch = batch
+            if result.error:
+                return batch + 1
+            if between:
+                between(chunk)
+        return chunk.batches
+
+    def stats(self, batches: int) -> dict[str, int]:
+        """Return the counts of the first batches of the last run."""
+        return self._chunk.stats(lambda variable: sum(self._totals[variable][:batches].tolist()))
+
+
+def _asking_for(memory: Memory, request: Variable) -> list[Step]:
+    """Return the steps of a call for what a shared variable asks. No replica can go on just then, so no time passes."""
+    return [Share(memory, request, True), Run(memory), Share(memory, request, False)]
+
+
+def _go_on(chunk: Chunk, present: _Present, batch: int, window: int, status: int | None) -> None:
+    """Run until the window is full, or all replicas are done."""
+    chunk.batch = batch
+    chunk.first_row = window * chunk.window
+    if status and status & Status.OUT_OF_BUDGET:
+        chunk.scale_budget(2)  # That call was not timed, and later rounds should not need Python for the same reason.
+    chunk.run(present.between, status)
+
+
+def _collect_rows(chunk: Chunk, present: _Present, batch: int, window: int) -> None:
+    assert present.collector and chunk.batches == 1
+    first_row = window * chunk.window
+    if rows := min(chunk.window, chunk.job.row_count - first_row):
+        present.collector.add(chunk.memory.read_rows(chunk.loop.rows.table, rows), first_row)
+
+
+def _note_endings(chunk: Chunk, present: _Present, batch: int) -> None:
+    """Note which replicas of a batch failed or were stopped, and when."""
+    settings, replica, memory, result = chunk.job.settings, chunk.loop.replica, chunk.memory, present.result
+    end = settings.t_end or 0.0
+    failed = memory.read(replica.failures.code) != 0
+    stopped_by = np.where(failed, 0, memory.read(replica.stopped_by))
+    t_final = np.where(stopped_by, memory.read(replica.t), end)
+    t_final = np.where(failed, memory.read(replica.failures.time), t_final)
+    result.ended = result.ended or {
+        "failed": np.zeros(result.count, bool),
+        "stopped_by": np.zeros(result.count, np.int32),
+        "t_final": np.full(result.count, end, float),
+    }
+    for name, values in {"failed": failed, "stopped_by": stopped_by, "t_final": t_final}.items():
+        result.ended[name][batch * chunk.count : (batch + 1) * chunk.count] = values
+    if failed.any() and settings.on_failure == "raise":
+        chunk.batch = batch
+        result.error = chunk.failure(int(failed.argmax()))

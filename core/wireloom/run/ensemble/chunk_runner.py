@@ -1,0 +1,118 @@
+"""Runs the chunks of an ensemble, each to its end, in memory that a thread keeps from one chunk to the next."""
+
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from wireloom.backends.interface import Memory
+from wireloom.compiler.methods.probes import TracedProbe
+from wireloom.run.driver import BetweenCalls, Chunk
+from wireloom.run.ensemble.chunk_result import ChunkResult, RowCollector
+from wireloom.run.ensemble.chunk_routine import ChunkRoutine
+from wireloom.run.ensemble.pieces import cuts_of, run_size
+from wireloom.run.ensemble.probing import reducers_of
+from wireloom.run.ensemble.spans import Sizes
+from wireloom.run.job import Job
+
+
+def room_for_finals(job: Job, replicas: int) -> list[np.ndarray]:
+    """Return an array for each of a job's `kept_finals`, as (replica, element). Replicas are neighbours in memory."""
+    return [np.empty((variable.size, replicas)).T for variable in job.kept_finals]
+
+
+class Outlet(NamedTuple):
+    """Where the chunks that run in the caller's process put some of what they give."""
+
+    finals: Sequence[np.ndarray]
+    """The room for the final values of all replicas."""
+    cut_short: dict[int, ChunkResult]
+    """The finished batches of each chunk that has been interrupted, by its first replica."""
+
+
+class ChunkRunner(threading.local):
+    """Runs chunks of a job. Without `sizes`, each is one batch."""
+
+    def __init__(self, job: Job, sizes: Sizes | None = None, outlet: Outlet | None = None) -> None:
+        self._job = job
+        self._sizes = sizes
+        self._outlet = outlet
+        self._traced = list(reducers_of(job).values())
+        traced_paths = {probe.path for probe in self._traced}
+        self._numpy_paths = [path for path in job.build.assembly.probe_inputs if path not in traced_paths]
+        self._collects_rows = bool(self._numpy_paths or job.build.assembly.recorded)
+        self._chunk: Chunk | None = None
+        self._routine: ChunkRoutine | None = None
+        self._reducing: dict[TracedProbe, Memory] = {}
+        """The memory in which each traced probe reduces the chunk's rows."""
+
+    def __call__(self, first: int, count: int, between: BetweenCalls | None = None) -> ChunkResult:
+        """Run some replicas. After an error, the result may have fewer."""
+        job, outlet, result = self._job, self._outlet, ChunkResult(first, count)
+        batch = min(self._sizes.batch, count) if self._sizes else count
+        chunk, routine = self._started(first, batch, count // batch)
+        if outlet:
+            finals = [whole[first : first + count] for whole in outlet.finals]
+        else:
+            finals = result.finals = room_for_finals(job, count)
+        collector = RowCollector(job, result, self._numpy_paths) if self._collects_rows else None
+        try:
+            batches = routine.run(result, finals, collector, between)
+        except BaseException:
+            if outlet and chunk.batch:
+                outlet.cut_short[first] = self._completed(result, finals, chunk.batch)
+            raise
+        if collector:
+            collector.close()
+        return self._completed(result, finals, batches)
+
+    def _completed(self, result: ChunkResult, finals: Sequence[np.ndarray], batches: int) -> ChunkResult:
+        """Return a result with all that the first batches of this thread's chunk have given."""
+        chunk, routine = self._chunk, self._routine
+        assert chunk and routine
+        count = result.count = batches * chunk.count
+        result.ended = {name: values[:count] for name, values in result.ended.items()}
+        for values in finals if result.ended else ():
+            values[:count][result.ended["failed"]] = np.nan
+        self._add_summaries(chunk, result, batches)
+        if self._job.settings.keep_final:
+            result.events = [events + np.array([result.first, 0, 0]) for events in chunk.events]
+        result.entity_logs = chunk.entity_logs()
+        result.stats = routine.stats(batches)
+        return result
+
+    def _started(self, first: int, count: int, batches: int) -> tuple[Chunk, ChunkRoutine]:
+        """Return this thread's chunk and its routine, ready for some batches of `count` replicas."""
+        job, table = self._job, self._job.loop.rows.table
+        if self._chunk and count != self._chunk.count:
+            self._routine = None
+        if self._chunk and count > self._chunk.capacity:
+            self._chunk = None  # Its memory is freed before more is taken.
+            self._reducing.clear()
+        if not self._chunk:
+            assert job.settings.t_end is not None
+            capacity = count + -count % run_size(job) if self._traced else count
+            window = min(max(job.kernel.window_numbers // max(table.size * capacity, 1), 1), job.row_count + 1)
+            self._chunk = Chunk(job, capacity, window)
+            self._chunk.set_horizon(job.settings.t_end)
+        self._chunk.begin(first, count, batches)
+        if not self._routine:
+            self._cuts = cuts_of(job, count)
+            most = self._sizes.chunk // self._sizes.batch if self._sizes else 1
+            for probe in self._traced:
+                self._reducing[probe] = probe.reducer.open(self._chunk.memory, table, self._cuts, job.row_count, most)
+            self._routine = ChunkRoutine(self._chunk, self._reducing, self._collects_rows, most)
+        return self._chunk, self._routine
+
+    def _add_summaries(self, chunk: Chunk, result: ChunkResult, batches: int) -> None:
+        """Give a result the traced probes' summaries of each piece of a point."""
+        for probe, memory in self._reducing.items():
+            by_batch = probe.reducer.totals(memory, self._cuts, self._job.row_count, batches)
+            if chunk.count < self._job.runs_per_point:
+                pieces = by_batch.reshape(-1, *by_batch.shape[2:])
+            else:
+                pieces = by_batch.swapaxes(0, 1).reshape(self._cuts.pieces, -1, probe.size)
+            result.summaries = result.summaries or [{} for _ in pieces]
+            for summaries, totals in zip(result.summaries, pieces, strict=True):
+                summaries[probe.path] = probe.unpacked(totals)
