@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from wireloom.backends.cpu import shortcut
 from wireloom.backends.cpu.kernel import CpuKernel
 from wireloom.backends.interface import Program
 from wireloom.backends.routine import Advance, IfAny, InPython, Read, Restart, Routine, Run, Share, Total, Write
@@ -38,13 +37,12 @@ class Sums:
 
 @pytest.mark.parametrize("is_relayed", [False, True])
 @pytest.mark.parametrize("replicas", [12, 10])
-def test_a_routine_gives_the_sums_that_numpy_does(replicas, is_relayed, monkeypatch):
-    monkeypatch.setattr(shortcut, "MOST_ROUNDS", 4)
+def test_a_routine_gives_the_sums_that_numpy_does(replicas, is_relayed):
     program = Sums(replicas)
     memory, seen, calls = program.memory, [], np.zeros(BATCHES)
 
-    def go_on(batch, window, status):
-        if (status or memory.run()) & NEEDS_PYTHON:
+    def go_on(batch, window, call):
+        if (call.status if call else memory.run()) & NEEDS_PYTHON:
             seen.append(("status", batch, window))
 
     writes = [Write(memory, program.inputs, slice(start, 4, 2)) for start in (0, 1)] + [Write(memory, program.number)]

@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import wireloom as wl
-from wireloom.backends.cpu import kernel, shortcut
+from wireloom.backends.cpu import kernel
 from wireloom.backends.cpu.replica_memory import CpuMemory
-from wireloom.run.ensemble import pieces, spans
+from wireloom.backends.cpu.shortcut import RelayedRoutine
+from wireloom.dynamics.loop.controls import Status
+from wireloom.run.driver import Chunk
+from wireloom.run.ensemble import pieces, probing, spans
 from wireloom_blocks import EnsembleStatistics, Gain, Histogram, Integrator, WhiteNoise
 
 
@@ -21,7 +24,11 @@ def small_batches(monkeypatch):
     monkeypatch.setattr(kernel, "FEWEST_PACKS_IN_BATCH", 2)
     monkeypatch.setattr(kernel, "WINDOW_NUMBERS", 1500)
     monkeypatch.setattr(pieces, "LARGEST_PIECE", 64)
-    monkeypatch.setattr(shortcut, "MOST_ROUNDS", 5)
+
+
+@pytest.fixture
+def pauses_after_each_round(monkeypatch):
+    monkeypatch.setattr(kernel.CpuKernel, "shortcut", lambda self, routine: RelayedRoutine(routine, seconds=0))
 
 
 def decay(solver, probed=False):
@@ -101,7 +108,7 @@ def test_an_error_names_the_first_replica_that_fails_in_a_later_batch(small_batc
     assert np.flatnonzero(raised.value.result.failed).tolist() == [811, 812]
 
 
-def test_an_interrupt_keeps_the_finished_batches_of_a_chunk(small_batches):
+def test_an_interrupt_keeps_the_finished_batches_of_a_chunk(small_batches, pauses_after_each_round):
     model = decay("rk4", probed=True).compile(replicas=2**15, threads=1)
     sizes, calls = spans.sizes_of(model.job({})), []
 
@@ -119,11 +126,38 @@ def test_an_interrupt_keeps_the_finished_batches_of_a_chunk(small_batches):
     assert result["stats.mean"][-1] == pytest.approx(x[:, 1].mean())
 
 
-def test_progress_counts_the_batches_of_a_chunk(small_batches):
+def test_progress_counts_the_batches_of_a_chunk(small_batches, pauses_after_each_round):
     seen = []
     decay("rk4").run(replicas=8192, threads=1, progress=seen.append)
     assert len(set(seen)) > 3 * spans.CHUNKS_PER_THREAD
     assert np.diff([0, *seen]).max() < 0.5 / spans.CHUNKS_PER_THREAD
+
+
+def test_a_budget_that_suits_one_replica_is_not_kept_for_thousands():
+    job = decay("rk4").compile(replicas=4096).job({"t_end": 1000})
+    chunk = Chunk(job, 4096)
+    chunk.set_horizon(1000)
+    chunk.begin(0, 1, batches=1)
+    for _ in range(10):
+        chunk.pace(Status.OUT_OF_BUDGET, seconds=1e-9)
+    chunk.start(0)
+    assert chunk.memory.run() == Status.OUT_OF_BUDGET
+
+
+def test_an_interrupt_while_summaries_merge_loses_none(small_batches, monkeypatch):
+    model, merge, merges = decay("rk4", probed=True).compile(replicas=4096, threads=1), probing.SummaryTree._merged, []
+
+    def interrupted(*arguments):
+        merges.append(None)
+        if len(merges) == 31:
+            raise KeyboardInterrupt
+        return merge(*arguments)
+
+    monkeypatch.setattr(probing.SummaryTree, "_merged", interrupted)
+    with pytest.raises(wl.Interrupted) as raised:
+        model.run()
+    result = raised.value.result
+    assert 0 < result["stats.count"][-1] == len(result.final["x"]) < 4096
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)

@@ -71,7 +71,7 @@ class Pacing(NamedTuple):
     """For the first call, whose time is not known yet."""
     largest_budget: int
     is_steady: bool = False
-    """A budget takes as long however few replicas are still busy. So one that has been timed suits new replicas too."""
+    """A budget takes as long however few replicas are still busy. So once timed, it suits as many new replicas too."""
 
 
 ONE_PACK = 62

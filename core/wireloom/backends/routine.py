@@ -84,13 +84,20 @@ class Run(NamedTuple):
         self.memory.run()
 
 
+class Call(NamedTuple):
+    """How a call of a kernel has ended, and how long it took."""
+
+    status: int
+    seconds: float
+
+
 class Advance(NamedTuple):
     """Calls a memory's kernel until its status has no flags but the `final_flags`."""
 
     memory: Memory
     final_flags: int
-    go_on: Callable[[int, int, int | None], None]
-    """Does so in Python. It takes the batch, the window, and the status of a call that has been made already."""
+    go_on: Callable[[int, int, Call | None], None]
+    """Does so in Python. It takes the batch, the window, and the first call if that has been made already."""
 
     def take(self, batch: int, window: int) -> None:
         self.go_on(batch, window, None)
@@ -125,15 +132,15 @@ class Place(NamedTuple):
 
     round: int
     step: int = 0
-    status: int = 0
-    """If not 0, the step is an `Advance` whose first call has ended with this status."""
+    call: Call | None = None
+    """If the step is an `Advance` that has been begun, its first call."""
 
 
 class Shortcut(Protocol):
     """Takes the steps of one routine without Python, as far as it can."""
 
-    def begin(self, rounds: int) -> None:
-        """Get ready for a run of so many rounds, with the `values` that the steps have now."""
+    def begin(self, batches: int) -> None:
+        """Get ready for a run of so many batches, with the `values` that the steps have now."""
 
     def take_from(self, first_round: int) -> Place:
         """Take steps from a round on, for a short time. Return a step that needs Python, or the end of a round."""
@@ -159,7 +166,7 @@ class Routine:
         """Take all steps. Pause now and then between two rounds, to yield the batch that is in the memory."""
         rounds, next_round = batches * self.windows, 0
         if shortcut:
-            shortcut.begin(rounds)
+            shortcut.begin(batches)
         while True:
             place = shortcut.take_from(next_round) if shortcut else Place(next_round)
             self._finish_round(place)
@@ -171,10 +178,10 @@ class Routine:
     def _finish_round(self, place: Place) -> None:
         batch, window = divmod(place.round, self.windows)
         left = self.steps[place.step :]
-        if place.status:
+        if place.call:
             begun, _ = left.pop(0)
             assert isinstance(begun, Advance)
-            begun.go_on(batch, window, place.status)
+            begun.go_on(batch, window, place.call)
         for step, when in left:
             if window in when:
                 step.take(batch, window)

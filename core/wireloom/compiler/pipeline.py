@@ -113,7 +113,7 @@ class Build:
     reducers: Cache = field(default_factory=Cache)
     """The traced probes of the last runs, as compiled programs."""
     analyses: Cache = field(default_factory=Cache)
-    """What studies have worked out from the assembly alone."""
+    """What runs and studies have worked out from the assembly alone."""
     _programs: dict[tuple[LoopOptions, Backend], tuple[TimeLoop, CompiledProgram]] = field(default_factory=dict)
     _condition_builds: Cache = field(default_factory=partial(Cache, KEPT_CONDITION_BUILDS))
 

@@ -77,6 +77,7 @@ class Chunk:
         Before each batch, the caller restarts the memory and takes the steps of the `inputs`.
         """
         job = self.job
+        keeps_budget = self._budget and count == self.count and self._pacing.is_steady
         if count != self.count:
             self.memory.restart(count)
         self.first = first
@@ -93,7 +94,7 @@ class Chunk:
         methods = job.build.signals.callbacks
         if methods:
             self.memory.call_back(self.python.dispatcher(methods, self.memory.exchange, job.key, first + count))
-        if methods or not (self._budget and self._pacing.is_steady):
+        if methods or not keeps_budget:
             self._set_budget(LEAST_BUDGET if methods else self._pacing.first_budget)
 
     def _set_shared_inputs(self) -> None:
@@ -149,16 +150,16 @@ class Chunk:
             raise self.python.interrupts[0]
 
     def _timed_call(self) -> int:
-        """Call the kernel. If that used up its budget, adjust the budget so that the next call takes the right time."""
         started = time.perf_counter()
         status = self.memory.run()
-        if status & Status.OUT_OF_BUDGET:
-            self.scale_budget(min(self._pacing.seconds / (time.perf_counter() - started), MOST_BUDGET_GROWTH))
+        self.pace(status, time.perf_counter() - started)
         return status
 
-    def scale_budget(self, factor: float) -> None:
-        """Change how much work one call of the kernel may do."""
-        self._set_budget(min(max(int(self._budget * factor), LEAST_BUDGET), self._pacing.largest_budget))
+    def pace(self, status: int, seconds: float) -> None:
+        """If a call of the kernel has used up its budget, adjust that, so that the next call takes the right time."""
+        if status & Status.OUT_OF_BUDGET:
+            growth = self._pacing.seconds / max(seconds, self._pacing.seconds / MOST_BUDGET_GROWTH)
+            self._set_budget(min(max(int(self._budget * growth), LEAST_BUDGET), self._pacing.largest_budget))
 
     def _set_budget(self, budget: int) -> None:
         self._budget = budget

@@ -38,15 +38,22 @@ def summarize(job: Job, rows: np.ndarray, paths: Iterable[str] | None = None) ->
     }
 
 
-def check_probes_fit(job: Job, times: int, copies: int = 2) -> None:
-    """Refuse probes whose summaries at so many times cannot fit in memory. A report is one of the `copies`."""
-    words: dict[str, int] = {}
+def _summary_words(job: Job) -> dict[str, int]:
+    """Return how many numbers each probe's summary has for one time. A probe that cannot tell is left out."""
+    words = {}
     for path, inputs in job.build.assembly.probe_inputs.items():
         probe = probe_of(job, path)
-        # A summary of no times takes no memory, yet shows the shapes. A probe that cannot make one goes unchecked.
-        with suppress(Exception):
+        with suppress(Exception):  # A summary of no times takes no memory, yet shows the shapes.
             summary = summary_of(probe, mapped(lambda place: np.empty((0, *place.shape, 1)), inputs), 1)
             words[path] = sum(math.prod(np.shape(array)[1:]) for array in summary.values())
+    return words
+
+
+def check_probes_fit(job: Job, times: int, copies: int = 2) -> None:
+    """Refuse probes whose summaries at so many times cannot fit in memory. A report is one of the `copies`."""
+    build = job.build
+    may_change = any(build.flat.blocks[path].formulas for path in build.assembly.probe_inputs)
+    words = _summary_words(job) if may_change else build.analyses.get(_summary_words, lambda: _summary_words(job))
     if words:
         check_fits(
             copies * times * sum(words.values()),

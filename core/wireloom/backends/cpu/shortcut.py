@@ -1,17 +1,20 @@
 """Takes the steps of a routine in machine code, as operations of the relay in `llvm/relay.py`."""
 
-import time
+import ctypes
+import os
 from array import array
+from functools import cache
 from typing import cast
 
 import numpy as np
 
 from wireloom.backends.cpu.replica_memory import CpuMemory, address_of
 from wireloom.backends.llvm import jit
-from wireloom.backends.llvm.relay import ROW_WORDS, Action, Errand, Words, relay_text
+from wireloom.backends.llvm.relay import ROW_WORDS, SOURCE_WORD, TARGET_WORD, Action, Errand, Words, relay_text
 from wireloom.backends.memory_layout import LINE, WORD_BYTES, word_type
 from wireloom.backends.routine import (
     Advance,
+    Call,
     IfAny,
     InPython,
     Place,
@@ -26,13 +29,9 @@ from wireloom.backends.routine import (
 )
 from wireloom.ir.program import Variable
 
-FIRST_ROUNDS, MOST_ROUNDS = 2, 128
-"""The rounds of one call. Later rounds may take far longer than those that have been timed, so there is a limit."""
-
 Integers = tuple[int, ...]
 """Fields in the relay's order. Plain tuples are quicker to make than its named ones, and each chunk makes dozens."""
 _NOWHERE = Words(0, 0, 0, 0, 0, 0)
-_ARRAY_WORDS = len(_NOWHERE)
 
 
 def _at(address: int, per_batch: int = 0, per_window: int = 0) -> Integers:
@@ -52,45 +51,56 @@ def _operation(
 _STOP = [_operation(Action.STOP)]
 
 
+@cache
+def _clock() -> int:
+    """Return the address of C's `timespec_get`, which Windows keeps under another name."""
+    function = ctypes.cdll.ucrtbase._timespec64_get if os.name == "nt" else ctypes.CDLL(None).timespec_get
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 class RelayedRoutine:
-    """A routine's `Shortcut` on the processor. One call of the relay takes about so many `seconds`."""
+    """A routine's `Shortcut` on the processor. It starts no further round after so many `seconds` in machine code."""
 
     def __init__(self, routine: Routine, seconds: float) -> None:
         self._routine = routine
         """It keeps alive all that the table has addresses of."""
-        self._seconds = seconds
-        self._rounds = 0
-        self._rounds_per_call = FIRST_ROUNDS
         self._table = table = array("q")
         self._copies: list[tuple[Read | Write, int]] = []
-        """The steps whose `values` the relay copies, each with the place in the table that describes those."""
+        """The steps whose `values` the relay copies, each with the place of their `Words` in the table."""
         for number, (step, windows) in enumerate(routine.steps):
             operations = _operations(step)
+            if isinstance(step, Read | Write) and operations != _STOP:
+                self._copies.append((step, len(table) + (TARGET_WORD if isinstance(step, Read) else SOURCE_WORD)))
             for operation in operations:
                 table.extend((number, windows.start, windows.stop, *operation))
-            if isinstance(step, Read | Write) and operations != _STOP:
-                self._copies.append((step, len(table) - _ARRAY_WORDS * (2 if isinstance(step, Read) else 1)))
-        table_at, words = table.buffer_info()
-        self._errand = array("q", Errand(0, 0, 0, 0, routine.windows, len(routine.steps), table_at, words // ROW_WORDS))
-        self._errand_at = self._errand.buffer_info()[0]
+        self._errand = Errand(
+            nanoseconds=int(seconds * 1e9),
+            clock=_clock(),
+            windows=routine.windows,
+            steps=len(routine.steps),
+            table=table.buffer_info()[0],
+            rows=len(table) // ROW_WORDS,
+        )
+        self._errand_at = ctypes.addressof(self._errand)
         self._code = jit.machine_code(relay_text())
 
-    def begin(self, rounds: int) -> None:
-        self._rounds = rounds
+    def begin(self, batches: int) -> None:
+        self._errand.end_round = batches * self._routine.windows
         for step, place in self._copies:
-            assert step.values.dtype == word_type(step.variable)
-            self._table[place : place + _ARRAY_WORDS] = array("q", _batches(cast(CpuMemory, step.memory), step.values))
+            memory, values = cast(CpuMemory, step.memory), step.values
+            elements = len(range(step.variable.size)[step.span]) if isinstance(step, Write) else step.variable.size
+            assert values.shape == (batches, memory.packs * memory.layout.lanes, elements)
+            assert values.dtype == word_type(step.variable)
+            words = array("q", _batches(memory, values))
+            self._table[place : place + len(words)] = words
 
     def take_from(self, first_round: int) -> Place:
         errand = self._errand
-        errand[0], errand[1] = first_round, min(first_round + self._rounds_per_call, self._rounds)
-        started = time.perf_counter()
+        errand.first_round = first_round
         status = self._code.call(self._errand_at)
-        seconds = max(time.perf_counter() - started, self._seconds / MOST_ROUNDS)
-        place = Place(errand[2], errand[3], status)
-        rounds = place.round + 1 - first_round
-        self._rounds_per_call = min(max(int(rounds * self._seconds / seconds), 1), MOST_ROUNDS)
-        return place
+        return Place(
+            errand.last_round, errand.next_step, Call(status, errand.call_nanoseconds / 1e9) if status else None
+        )
 
 
 def _operations(step: Step) -> list[Integers]:

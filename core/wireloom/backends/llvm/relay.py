@@ -4,9 +4,10 @@ An operation calls a kernel, or works on words that lie as (pack, element, lane)
 program, so one text serves them all.
 """
 
+import ctypes
 from collections.abc import Callable
 from enum import IntEnum, auto
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
@@ -15,6 +16,8 @@ from wireloom.backends.llvm.text import LlvmBuilder, LlvmModule
 from wireloom.backends.memory_layout import LINE, WORD_BYTES
 
 Integer = TypeVar("Integer", int, Value)
+_TIMESPEC = Pointer("%timespec")
+_TIME_UTC = 1
 
 
 class Action(IntEnum):
@@ -66,21 +69,23 @@ class Heading(NamedTuple, Generic[Integer]):
     flags: Integer
 
 
-ROW_WORDS = len(Heading._fields) + len(Extent._fields) + 2 * len(Words._fields)
+TARGET_WORD = len(Heading._fields) + len(Extent._fields)
+SOURCE_WORD = TARGET_WORD + len(Words._fields)
+ROW_WORDS = SOURCE_WORD + len(Words._fields)
 
 
-class Errand(NamedTuple, Generic[Integer]):
-    """The words whose address the relay takes. It goes through the rounds from `first_round` up to `end_round`."""
+class Errand(ctypes.Structure):
+    """What the relay is given the address of. It starts no round after `end_round`, or after so many `nanoseconds`.
 
-    first_round: Integer
-    end_round: Integer
-    last_round: Integer
-    """Here the relay says in which round it has ended, and in `next_step` where."""
-    next_step: Integer
-    windows: Integer
-    steps: Integer
-    table: Integer
-    rows: Integer
+    `clock` is the address of C's `timespec_get`. The last three fields say where the relay has ended, and how long its
+    last call of a kernel took.
+    """
+
+    NAMES = (
+        *("first_round", "end_round", "nanoseconds", "clock", "windows", "steps", "table", "rows"),
+        *("last_round", "next_step", "call_nanoseconds"),
+    )
+    _fields_ = tuple((name, ctypes.c_int64) for name in NAMES)
 
 
 @cache
@@ -99,26 +104,44 @@ class _Relay:
         self._builder = builder
         self._apply = builder.apply_to
         self._errand_at = errand_at
-        self._errand = Errand(*self._integers(errand_at, len(Errand._fields)))
+        self._errand = dict(zip(Errand.NAMES, self._integers(errand_at, len(Errand.NAMES)), strict=True))
         self._goes_on = builder.local("b")
         self._status = builder.local("i")
+        builder.prologue.append(f"{_TIMESPEC} = alloca [2 x i64]")
 
     def write(self) -> None:
         builder, errand = self._builder, self._errand
         builder.set(self._goes_on, builder.literal(True, "b"))
         builder.set(self._status, builder.literal(0))
-        self._report("next_step", errand.steps)
-        self._while_it_goes_on(errand.first_round, errand.end_round, self._round)
+        self._report("next_step", errand["steps"])
+        started = self._now()
+
+        def round_in_time(number: Value) -> None:
+            self._round(number)
+            # If the clock is set back, the difference passes for a large one.
+            has_time = self._apply("unsigned_less", self._since(started), errand["nanoseconds"])
+            builder.set(self._goes_on, self._apply("and", builder.get(self._goes_on), has_time))
+
+        self._while_it_goes_on(errand["first_round"], errand["end_round"], round_in_time)
         builder.lines.append(f"ret i64 {builder.get(self._status).text}")
+
+    def _now(self) -> Value:
+        """Return the time in nanoseconds. Those of a timespec have only 32 bits on Windows."""
+        self._builder.define(f"call i32 {self._pointer(self._errand['clock'])}(ptr {_TIMESPEC}, i32 {_TIME_UTC})")
+        seconds, rest = self._integers(_TIMESPEC, 2)
+        return self._apply("add", self._apply("multiply", seconds, 10**9), self._apply("and", rest, 2**32 - 1))
+
+    def _since(self, time: Value) -> Value:
+        return self._apply("subtract", self._now(), time)
 
     def _round(self, number: Value) -> None:
         builder, errand = self._builder, self._errand
         self._report("last_round", number)
-        batch = self._apply("quotient", number, errand.windows)
-        window = self._apply("remainder", number, errand.windows)
+        batch = self._apply("quotient", number, errand["windows"])
+        window = self._apply("remainder", number, errand["windows"])
 
         def operate_if_due(row_number: Value) -> None:
-            row_at = builder.offset(self._pointer(errand.table), self._apply("multiply", row_number, ROW_WORDS))
+            row_at = builder.offset(self._pointer(errand["table"]), self._apply("multiply", row_number, ROW_WORDS))
             row = iter(self._integers(row_at, ROW_WORDS))
             heading = Heading(*islice(row, len(Heading._fields)))
             extent = Extent(*islice(row, len(Extent._fields)))
@@ -130,7 +153,7 @@ class _Relay:
             with builder.when(self._apply("and", is_due, has_words)):
                 self._operate(heading, extent, self._moved(target, batch, window), self._moved(source, batch, window))
 
-        self._while_it_goes_on(builder.literal(0), errand.rows, operate_if_due)
+        self._while_it_goes_on(builder.literal(0), errand["rows"], operate_if_due)
 
     def _moved(self, words: Words[Value], batch: Value, window: Value) -> Words[Value]:
         address = self._along(self._along(words.address, batch, words.per_batch), window, words.per_window)
@@ -164,9 +187,11 @@ class _Relay:
             self._stop(step)
 
     def _call(self, heading: Heading[Value], kernel: Pointer, header: Pointer) -> None:
+        started = self._now()
         status = Value(self._builder.define(f"call i64 {kernel}(ptr {header})"), "i")
         with self._builder.when(self._apply("not_equal", self._apply("and", status, heading.flags), 0)):
             self._builder.set(self._status, status)
+            self._report("call_nanoseconds", self._since(started))
             self._stop(heading.step)
 
     def _clear(self, address: Value, lines: Value) -> None:
@@ -191,19 +216,18 @@ class _Relay:
         self._each_word(extent, [source], combine)
         return builder.get(result)
 
-    def _each_word(self, counts: tuple[Value, ...], arrays: list[Words[Value]], body: Callable[..., None]) -> None:
-        """Write loops over the last axes of some arrays. The body gets the address of a word in each."""
-        if not counts:
-            body(*(self._pointer(words.address) for words in arrays))
-            return
+    def _each_word(self, extent: Extent[Value], arrays: list[Words[Value]], body: Callable[..., None]) -> None:
+        """Write the loops over the words of some arrays. The body gets the address of a word in each."""
+        builder = self._builder
 
-        def turn(number: Value) -> None:
-            moved = [
-                words._replace(address=self._along(words.address, number, words[-len(counts)])) for words in arrays
-            ]
-            self._each_word(counts[1:], moved, body)
+        def address(words: Words[Value], pack: Value, element: Value, lane: Value) -> Pointer:
+            start = self._along(self._along(words.address, pack, words.per_pack), element, words.per_element)
+            return self._pointer(self._along(start, lane, words.per_lane))
 
-        self._builder.count_up(counts[0], turn)
+        def each_lane(pack: Value, element: Value) -> None:
+            builder.count_up(extent.lanes, lambda lane: body(*(address(each, pack, element, lane) for each in arrays)))
+
+        builder.count_up(extent.packs, lambda pack: builder.count_up(extent.elements, partial(each_lane, pack)))
 
     def _while_it_goes_on(self, start: Value, end: Value, body: Callable[[Value], None]) -> None:
         """Write a loop over a range of integers, which ends early once an operation has stopped the relay."""
@@ -221,7 +245,7 @@ class _Relay:
         builder.loop(goes_on, turn)
 
     def _report(self, field: str, value: Value) -> None:
-        self._builder.write(self._builder.offset(self._errand_at, Errand._fields.index(field)), value)
+        self._builder.write(self._builder.offset(self._errand_at, Errand.NAMES.index(field)), value)
 
     def _integers(self, start: Pointer, count: int) -> list[Value]:
         return [self._builder.read(self._builder.offset(start, place), "i") for place in range(count)]

@@ -9,6 +9,7 @@ import numpy as np
 from wireloom.backends.interface import Memory
 from wireloom.backends.routine import (
     Advance,
+    Call,
     IfAny,
     InPython,
     Read,
@@ -110,13 +111,13 @@ def _asking_for(memory: Memory, request: Variable) -> list[Step]:
     return [Share(memory, request, True), Run(memory), Share(memory, request, False)]
 
 
-def _go_on(chunk: Chunk, present: _Present, batch: int, window: int, status: int | None) -> None:
+def _go_on(chunk: Chunk, present: _Present, batch: int, window: int, call: Call | None) -> None:
     """Run until the window is full, or all replicas are done."""
     chunk.batch = batch
     chunk.first_row = window * chunk.window
-    if status and status & Status.OUT_OF_BUDGET:
-        chunk.scale_budget(2)  # That call was not timed, and later rounds should not need Python for the same reason.
-    chunk.run(present.between, status)
+    if call:
+        chunk.pace(*call)
+    chunk.run(present.between, call.status if call else None)
 
 
 def _collect_rows(chunk: Chunk, present: _Present, batch: int, window: int) -> None:

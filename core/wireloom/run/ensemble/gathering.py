@@ -113,12 +113,14 @@ class _Gathered:
                     )
                 if part.any() or name == "t_final":
                     self.ended[name][span] = part
-        self.summaries.add(done.summaries, span.stop)
+        summaries = self.summaries.with_chunk(done.summaries, span.stop)
+        stats = {name: count + done.stats.get(name, 0) for name, count in self.stats.items()}
+        # Python takes no interrupt between these lines, which make no call.
+        self.summaries = summaries
+        self.stats = stats
         self.returned += done.returned
         self.events += done.events
         self.entity_logs += done.entity_logs
-        for name, count in done.stats.items():
-            self.stats[name] += count
         self.count = span.stop
 
     def result(self) -> Result:

@@ -18,6 +18,9 @@ from wireloom.run.ensemble.pieces import block_size, piece_size, run_size
 from wireloom.run.job import Job
 from wireloom.run.result_builder import Summaries, probe_of, summarize
 
+_Points = tuple[Summaries, "_Points"] | None
+"""The summaries of the latest points, and then the earlier ones."""
+
 
 def reducers_of(job: Job) -> dict[str, TracedProbe]:
     """Return the probes that run as machine code, by path. The others run as NumPy."""
@@ -101,36 +104,45 @@ def _joined(parts: list[Summaries], axis: int) -> Summaries:
 
 
 class SummaryTree:
-    """Merges the pieces of each point as they come: neighbours in pairs, then neighbouring pairs, and so on."""
+    """Merges the pieces of each point as they come: neighbours in pairs, then neighbouring pairs, and so on.
 
-    def __init__(self, job: Job) -> None:
+    A tree never changes, so an interrupt cannot leave it with half a chunk.
+    """
+
+    def __init__(self, job: Job, points: _Points = None, waiting: Sequence[tuple[int, Summaries]] = ()) -> None:
         self._job = job
-        self._points: list[Summaries] = []
-        self._waiting: list[tuple[int, Summaries]] = []
+        self._points = points
+        self._waiting = waiting
         """The summaries that have no partner yet, each with its number of pieces."""
 
-    def add(self, pieces: list[Summaries], end: int) -> None:
-        """Take the pieces of the next chunk, which ends before the replica `end`."""
+    def with_chunk(self, pieces: list[Summaries], end: int) -> "SummaryTree":
+        """Return the tree with the pieces of the next chunk, which ends before the replica `end`."""
+        waiting = list(self._waiting)
         for summaries in filter(None, pieces):
             count = 1
-            while self._waiting and self._waiting[-1][0] == count:
-                summaries = self._merged(self._waiting.pop()[1], summaries)
+            while waiting and waiting[-1][0] == count:
+                summaries = self._merged(waiting.pop()[1], summaries)
                 count *= 2
-            self._waiting.append((count, summaries))
-        if end % self._job.runs_per_point == 0:
-            self._end_point()
+            waiting.append((count, summaries))
+        tree = SummaryTree(self._job, self._points, waiting)
+        return tree if end % self._job.runs_per_point else SummaryTree(self._job, tree._all_points())
 
     def total(self) -> Summaries:
         """Return the summaries of all points so far, which lead with the points and times together."""
-        self._end_point()
-        return _joined(self._points, axis=0)
+        latest_first, points = [], self._all_points()
+        while points:
+            summaries, points = points
+            latest_first.append(summaries)
+        return _joined(latest_first[::-1], axis=0)
 
-    def _end_point(self) -> None:
-        if self._waiting:
-            _, summaries = self._waiting.pop()
-            while self._waiting:
-                summaries = self._merged(self._waiting.pop()[1], summaries)
-            self._points.append(summaries)
+    def _all_points(self) -> _Points:
+        """Return the points, with the one whose pieces are still waiting."""
+        if not self._waiting:
+            return self._points
+        *earlier, (_, summaries) = self._waiting
+        for _, partner in reversed(earlier):
+            summaries = self._merged(partner, summaries)
+        return summaries, self._points
 
     def _merged(self, earlier: Summaries, later: Summaries) -> Summaries:
         probes = {path: probe_of(self._job, path) for path in earlier}

@@ -10,6 +10,8 @@ from wireloom.run.ensemble.probing import reducers_of
 from wireloom.run.job import Job
 
 CHUNKS_PER_THREAD = 4
+MANY_CHUNKS = 6
+"""Fewer chunks all have one size."""
 LARGEST_GROWTH = 8
 """A chunk has at most so many times the replicas that a memory could hold. More would gain next to nothing."""
 CHUNK_NUMBERS = 2**19
@@ -53,13 +55,15 @@ def held_at_once(job: Job) -> int:
 
 def sizes_of(job: Job) -> Sizes:
     """Return how to cut an ensemble. Python holds the GIL for each chunk, so chunks are large and batches small."""
-    kernel, held = job.kernel, held_at_once(job)
-    unit = math.lcm(_unit(job, held), kernel.chunk_multiple)
-    if not kernel.best_batch or unit > held or _needs_python_in_each_batch(job):
+    kernel, held, share = job.kernel, held_at_once(job), _even_share(job)
+    if not kernel.best_batch or share <= kernel.best_batch:
         return Sizes(held, held)
-    most = min(_even_share(job), LARGEST_GROWTH * held, int(CHUNK_NUMBERS / _numbers_per_replica(job)))
+    unit = math.lcm(_unit(job, held), kernel.chunk_multiple)
+    if unit > held or _needs_python_in_each_batch(job):
+        return Sizes(held, held)
+    most = min(share, LARGEST_GROWTH * held, int(CHUNK_NUMBERS / _numbers_per_replica(job)))
     if job.build.assembly.probe_inputs and held < job.runs_per_point:
-        most = min(most, job.runs_per_point)
+        most = min(most, job.runs_per_point)  # Its batches are pieces, which must all be of one point.
     units = max(most, held) // unit
     batches = -(-units // max(kernel.best_batch // unit, 1))
     batch = units // batches * unit
@@ -89,21 +93,28 @@ def _rounded_up(count: int, multiple: int) -> int:
 
 
 def spans_of(job: Job, sizes: Sizes, threads: int) -> Iterator[Span]:
-    """Yield the chunks. If they are long, or replicas set their own pace, the last shrink, so threads end together.
-
-    Of many chunks the first is half as large. Threads that kept in step would all want the GIL at the same times.
-    """
-    replicas, first, kernel = job.replicas or 1, 0, job.kernel
+    """Yield the chunks. Each is whole batches, or less than one."""
+    replicas, first = job.replicas or 1, 0
     has_pieces = bool(job.build.assembly.probe_inputs) or job.has_processes
+    # A chunk of pieces must end with their point.
     stretch = job.runs_per_point if has_pieces and sizes.chunk <= job.runs_per_point else replicas
-    are_many = replicas >= 6 * sizes.chunk
-    shrinks = are_many and threads > 1 and (job.loop.has_own_pace or sizes.chunk > kernel.largest_chunk)
-    smallest = max(min(sizes.chunk, kernel.largest_chunk) // 8, 1)
-    while left := replicas - first:
-        share = max(left // threads, smallest) if shrinks else sizes.chunk
-        share = -(-min(share, sizes.chunk) // 2) if are_many and not first else share
-        multiple = sizes.batch if has_pieces or share > sizes.batch else kernel.chunk_multiple
-        count = min(_rounded_up(share, multiple), sizes.chunk, stretch - first % stretch)
-        count -= count % sizes.batch if count > sizes.batch else 0
+    while first < replicas:
+        wanted = _wanted_size(job, sizes, threads, first)
+        multiple = sizes.batch if has_pieces or wanted > sizes.batch else job.kernel.chunk_multiple
+        most = min(_rounded_up(wanted, multiple), sizes.chunk, stretch - first % stretch)
+        count = most if most < sizes.batch else most - most % sizes.batch
         yield first, count
         first += count
+
+
+def _wanted_size(job: Job, sizes: Sizes, threads: int, first: int) -> int:
+    """Return about how many replicas the chunk that starts at one should have."""
+    replicas, largest = job.replicas or 1, job.kernel.largest_chunk
+    if replicas < MANY_CHUNKS * sizes.chunk:
+        return sizes.chunk
+    if first == 0:  # Threads that kept in step would all want the GIL at the same times.
+        return -(-sizes.chunk // 2)
+    if threads > 1 and (job.loop.has_own_pace or sizes.chunk > largest):
+        # Chunks that are long, or of unknown length, shrink towards the end, so that the threads end together.
+        return max((replicas - first) // threads, min(sizes.chunk, largest) // 8, 1)
+    return sizes.chunk
