@@ -36,9 +36,8 @@ class Sums:
 
 
 @pytest.mark.parametrize("is_relayed", [False, True])
-@pytest.mark.parametrize("replicas", [12, 10])
-def test_a_routine_gives_the_sums_that_numpy_does(replicas, is_relayed):
-    program = Sums(replicas)
+def test_a_routine_gives_the_sums_that_numpy_does(is_relayed):
+    program = Sums(12)
     memory, seen, calls = program.memory, [], np.zeros(BATCHES)
 
     def go_on(batch, window, call):
@@ -48,8 +47,9 @@ def test_a_routine_gives_the_sums_that_numpy_does(replicas, is_relayed):
     writes = [Write(memory, program.inputs, slice(start, 4, 2)) for start in (0, 1)] + [Write(memory, program.number)]
     sums, counts = Read(memory, program.sums), Read(memory, program.calls)
     routine = Routine(
+        memory,
         WINDOWS,
-        [Restart(memory, replicas), *writes, Share(memory, program.offset, 1, per_batch=2)],
+        [Restart(memory), *writes, Share(memory, program.offset, 1, per_batch=2)],
         [Share(memory, program.gain, 1, per_window=10), Advance(memory, HARMLESS, go_on)],
         [
             IfAny(memory, [program.is_marked], lambda batch: seen.append(("marked", batch))),
@@ -60,7 +60,8 @@ def test_a_routine_gives_the_sums_that_numpy_does(replicas, is_relayed):
     relay = program.kernel.shortcut(routine) if is_relayed else None
 
     rng = np.random.default_rng(1)
-    for batches in BATCHES, BATCHES - 1:  # The second run has other arrays.
+    for batches, replicas in (BATCHES, 12), (BATCHES - 1, 7):  # Seven leave a lane without a replica.
+        memory.restart(replicas)
         inputs = rng.integers(0, 99, (batches, replicas, 4)).astype(float)
         inputs[1, -1, 0], inputs[3, 5, 0] = -1, 1000
         numbers = rng.integers(0, 99, (batches, replicas, 1))
@@ -83,6 +84,6 @@ def test_the_relay_leaves_a_function_to_python_and_then_goes_on():
     program = Sums(LANES)
     memory, seen = program.memory, []
     note = InPython(lambda batch, window: seen.append((batch, window, memory.total(program.calls))))
-    routine = Routine(2, [Restart(memory, LANES)], [Run(memory), note, Run(memory)], [])
+    routine = Routine(memory, 2, [Restart(memory)], [Run(memory), note, Run(memory)], [])
     list(routine.run(2, program.kernel.shortcut(routine)))
     assert seen == [(0, 0, LANES), (0, 1, 3 * LANES), (1, 0, LANES), (1, 1, 3 * LANES)]

@@ -90,6 +90,7 @@ class TableStrides(NamedTuple):
 class Memory(ABC):
     """The variables of some replicas. All start as zeros."""
 
+    replicas: int
     exchange: np.ndarray
     """The buffer through which a `Call` statement passes its argument, and takes its result."""
 

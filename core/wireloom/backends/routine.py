@@ -7,7 +7,7 @@ One window of one batch is a *round*. The `take` of a step says what the step me
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,10 +19,9 @@ class Restart(NamedTuple):
     """Clears a memory for as many new replicas as it has."""
 
     memory: Memory
-    replicas: int
 
     def take(self, batch: int, window: int) -> None:
-        self.memory.restart(self.replicas)
+        self.memory.restart(self.memory.replicas)
 
 
 class Share(NamedTuple):
@@ -59,6 +58,7 @@ class Read:
     memory: Memory
     variable: Variable
     values: np.ndarray = field(init=False)
+    span: ClassVar[slice] = slice(None)
 
     def take(self, batch: int, window: int) -> None:
         self.values[batch] = self.memory.read(self.variable).reshape(self.values.shape[1:])
@@ -140,7 +140,7 @@ class Shortcut(Protocol):
     """Takes the steps of one routine without Python, as far as it can."""
 
     def begin(self, batches: int) -> None:
-        """Get ready for a run of so many batches, with the `values` that the steps have now."""
+        """Get ready for a run of so many batches, with the replicas and the `values` that there are now."""
 
     def take_from(self, first_round: int) -> Place:
         """Take steps from a round on, for a short time. Return a step that needs Python, or the end of a round."""
@@ -148,8 +148,9 @@ class Shortcut(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Routine:
-    """The steps that take batches through a memory."""
+    """The steps that take batches through a memory. Only a `Share` or a `Run` may be for another memory."""
 
+    memory: Memory
     windows: int
     before_batch: Sequence[Step]
     each_window: Sequence[Step]

@@ -86,20 +86,18 @@ class CpuMemory(Memory):
         )
         self.header_at = address + WORD_BYTES * header_start
         self._header_address = ctypes.c_void_p(self.header_at)
-        self.homes = np.arange(packs * self._lanes if layout.home else 0).reshape(1, -1, 1)
-        """If replicas move between lanes, their first places, as (1, replica, 1)."""
+        self._homes = np.arange(packs * self._lanes).reshape(packs, 1, self._lanes) if layout.home else None
         self._views: dict[Variable, np.ndarray] = {}
         """The variables of all the packs that there is room for."""
         self._begin(replicas)
 
     def _begin(self, replicas: int) -> None:
         """Use the first packs, whose words are zeros, for some replicas."""
-        self._replicas = replicas
+        self.replicas = replicas
         self.packs = self._header[0] = -(-replicas // self._lanes)
         self._is_single = self.packs * self._lanes == 1
-        self.packs_are_full = replicas % self._lanes == 0
-        if self.layout.home:
-            self._view(self.layout.home)[:] = self.homes.reshape(-1, 1, self._lanes)[: self.packs]
+        if self.layout.home and self._homes is not None:
+            self._view(self.layout.home)[:] = self._homes[: self.packs]
 
     def restart(self, replicas: int) -> None:
         packs = -(-replicas // self._lanes)
@@ -145,20 +143,20 @@ class CpuMemory(Memory):
         # Replicas stay neighbours in memory, which makes this copy and every later one a plain block move.
         by_element = np.empty((variable.size, self.packs, self._lanes), view.dtype)
         by_element[...] = view.transpose(1, 0, 2)
-        by_replica = by_element.reshape(variable.size, self.packs * self._lanes)[:, : self._replicas].T
-        values = by_replica.reshape(self._replicas, *variable.shape)
+        by_replica = by_element.reshape(variable.size, self.packs * self._lanes)[:, : self.replicas].T
+        values = by_replica.reshape(self.replicas, *variable.shape)
         return values != 0 if variable.kind == "b" else values
 
     def write(
         self, variable: Variable, values: ArrayLike, span: slice = slice(None), padding: int | None = None
     ) -> None:
-        by_element = words_of(variable, values).reshape(self._replicas, -1).T
+        by_element = words_of(variable, values).reshape(self.replicas, -1).T
         view = self._view(variable)
         view[:, span] = self._in_packs(by_element, padding)[..., : view.shape[2]]
 
     def _in_packs(self, values: np.ndarray, padding: int | None = None) -> np.ndarray:
         """Return an array whose last axis is the replica as (pack, ..., lane)."""
-        if spare := self.packs * self._lanes - self._replicas:
+        if spare := self.packs * self._lanes - self.replicas:
             filler = values[..., -1:] if padding is None else padding
             values = np.concatenate([values, np.broadcast_to(filler, (*values.shape[:-1], spare))], axis=-1)
         last = values.ndim - 1
@@ -210,7 +208,7 @@ class CpuMemory(Memory):
 
     def read_rows(self, table: Variable, count: int) -> np.ndarray:
         rows = self._table_view(table)[:, :count].transpose(1, 2, 0, 3).copy()
-        return rows.reshape(len(rows), table.size, rows.shape[2] * rows.shape[3])[..., : self._replicas]
+        return rows.reshape(len(rows), table.size, rows.shape[2] * rows.shape[3])[..., : self.replicas]
 
     def write_rows(self, table: Variable, rows: np.ndarray) -> None:
         self._table_view(table)[:, : len(rows)] = rows if table.storage == "common" else self._in_packs(rows)

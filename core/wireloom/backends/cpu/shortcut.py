@@ -6,8 +6,6 @@ from array import array
 from functools import cache
 from typing import cast
 
-import numpy as np
-
 from wireloom.backends.cpu.replica_memory import CpuMemory, address_of
 from wireloom.backends.llvm import jit
 from wireloom.backends.llvm.relay import ROW_WORDS, SOURCE_WORD, TARGET_WORD, Action, Errand, Words, relay_text
@@ -39,13 +37,9 @@ def _at(address: int, per_batch: int = 0, per_window: int = 0) -> Integers:
 
 
 def _operation(
-    action: Action,
-    target: Integers = _NOWHERE,
-    source: Integers = _NOWHERE,
-    extent: Integers = (1, 1, 1),
-    flags: int = 0,
+    action: Action, target: Integers = _NOWHERE, source: Integers = _NOWHERE, elements: int = 1, flags: int = 0
 ) -> Integers:
-    return action, flags, *extent, *target, *source
+    return action, flags, elements, *target, *source
 
 
 _STOP = [_operation(Action.STOP)]
@@ -85,13 +79,16 @@ class RelayedRoutine:
         self._code = jit.machine_code(relay_text())
 
     def begin(self, batches: int) -> None:
-        self._errand.end_round = batches * self._routine.windows
+        errand, memory = self._errand, cast(CpuMemory, self._routine.memory)
+        lanes = memory.layout.lanes
+        errand.end_round = batches * self._routine.windows
+        errand.replicas, errand.packs, errand.lanes = memory.replicas, memory.packs, lanes
         for step, place in self._copies:
-            memory, values = cast(CpuMemory, step.memory), step.values
-            elements = len(range(step.variable.size)[step.span]) if isinstance(step, Write) else step.variable.size
-            assert values.shape == (batches, memory.packs * memory.layout.lanes, elements)
+            values = step.values
+            assert values.shape == (batches, memory.replicas, len(range(step.variable.size)[step.span]))
             assert values.dtype == word_type(step.variable)
-            words = array("q", _batches(memory, values))
+            per_batch, per_replica, per_element = values.strides
+            words = array("q", (address_of(values), per_batch, 0, per_replica * lanes, per_element, per_replica))
             self._table[place : place + len(words)] = words
 
     def take_from(self, first_round: int) -> Place:
@@ -118,14 +115,14 @@ def _operations(step: Step) -> list[Integers]:
             return _restarting(memory)
         case IfAny():
             return [_operation(Action.STOP_IF_ANY, _NOWHERE, *_variable(memory, each)) for each in step.variables]
-        case Total() if memory.packs_are_full and step.variable in memory.layout.slots:
+        case Total() if step.variable in memory.layout.slots:
             total = _at(address_of(step.totals), per_batch=step.totals.strides[0])
             return [_operation(Action.SUM, total, *_variable(memory, step.variable))]
-        case Write() if memory.packs_are_full and step.variable.kind != "b":
-            words, extent = _variable(memory, step.variable, step.span)
-            return [_operation(Action.COPY, words, _NOWHERE, extent)]
-        case Read() if memory.packs_are_full and step.variable.kind == "f" and step.variable in memory.layout.slots:
-            return [_operation(Action.COPY, _NOWHERE, *_variable(memory, step.variable))]
+        case Write() if step.variable.kind != "b" and step.padding is None:
+            words, elements = _variable(memory, step.variable, step.span)
+            return [_operation(Action.WRITE, words, _NOWHERE, elements)]
+        case Read() if step.variable.kind == "f" and step.variable in memory.layout.slots:
+            return [_operation(Action.READ, _NOWHERE, *_variable(memory, step.variable))]
     return _STOP
 
 
@@ -139,26 +136,21 @@ def _sharing(memory: CpuMemory, step: Share) -> list[Integers]:
 
 
 def _restarting(memory: CpuMemory) -> list[Integers]:
-    lines = memory.packs * memory.layout.state_words // LINE
-    operations = [_operation(Action.CLEAR, _at(memory.state_at), extent=(lines, 1, 1))]
-    if home := memory.layout.home:
-        words, extent = _variable(memory, home)
-        operations.append(_operation(Action.COPY, words, _batches(memory, memory.homes), extent))
+    layout = memory.layout
+    lines = Words(memory.state_at, 0, 0, WORD_BYTES * layout.state_words, WORD_BYTES * LINE, 0)
+    operations = [_operation(Action.CLEAR, lines, elements=layout.state_words // LINE)]
+    if layout.home:
+        homes, _ = _variable(memory, layout.home)
+        operations.append(_operation(Action.NUMBER, homes))
     return operations
 
 
-def _variable(memory: CpuMemory, variable: Variable, span: slice = slice(None)) -> tuple[Integers, Integers]:
-    """Return the `Words` and the `Extent` of a span of a variable's elements. One that has no place has no words."""
-    layout = memory.layout
-    start, lanes = layout.slots.get(variable, (0, 0))
+def _variable(memory: CpuMemory, variable: Variable, span: slice = slice(None)) -> tuple[Integers, int]:
+    """Return the `Words` of a span of a variable, and its number of elements. One that has no place has none."""
+    start, lanes = memory.layout.slots.get(variable, (0, 0))
     elements = range(variable.size if lanes else 0)[span]
     address = memory.state_at + WORD_BYTES * (start + elements.start * lanes)
-    strides = WORD_BYTES * layout.state_words, WORD_BYTES * elements.step * lanes, WORD_BYTES * (lanes > 1)
-    return (address, 0, 0, *strides), (memory.packs, len(elements), layout.lanes)
-
-
-def _batches(memory: CpuMemory, values: np.ndarray) -> Integers:
-    """Return the `Words` of an array that is (batch, replica, element). A single batch stands for all."""
-    per_batch, per_replica, per_element = values.strides
-    per_pack = per_replica * memory.layout.lanes
-    return address_of(values), per_batch if len(values) > 1 else 0, 0, per_pack, per_element, per_replica
+    per_pack = WORD_BYTES * memory.layout.state_words
+    per_element = WORD_BYTES * elements.step * lanes
+    per_lane = WORD_BYTES if lanes > 1 else 0
+    return (address, 0, 0, per_pack, per_element, per_lane), len(elements)

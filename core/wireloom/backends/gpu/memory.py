@@ -51,7 +51,7 @@ class GpuMemory(Memory):
         self._code = code
         self._device = code.device
         self._layout = layout
-        self._replicas = replicas
+        self.replicas = replicas
         self._status = status
         self._tally_program = tally
         self._tally_memory: Self | None = None
@@ -75,7 +75,7 @@ class GpuMemory(Memory):
         return 0 if self._status is None else self._tally(self._status).bits
 
     def restart(self, replicas: int) -> None:
-        self._replicas = replicas
+        self.replicas = replicas
         self._packs = -(-replicas // self._layout.lanes)
         assert self._packs <= self._stride
         self._device.clear(self._words.at(self._state_at), self._scratch_at - self._state_at)
@@ -99,20 +99,20 @@ class GpuMemory(Memory):
     def read(self, variable: Variable) -> np.ndarray:
         slot = self._layout.slots.get(variable)
         if slot is None:
-            by_element: np.ndarray = np.zeros((variable.size, self._replicas), word_type(variable))
+            by_element: np.ndarray = np.zeros((variable.size, self.replicas), word_type(variable))
         else:
             shape = variable.size, self._stride * slot.lanes
             by_element = self._device.download(self._words.at(self._first_word(variable)), shape, word_type(variable))
             if slot.lanes < self._layout.lanes:
                 by_element = np.repeat(by_element, self._layout.lanes, axis=1)
-        values = by_element[:, : self._replicas].T.reshape(self._replicas, *variable.shape)
+        values = by_element[:, : self.replicas].T.reshape(self.replicas, *variable.shape)
         return values != 0 if variable.kind == "b" else values
 
     def write(
         self, variable: Variable, values: ArrayLike, span: slice = slice(None), padding: int | None = None
     ) -> None:
         if slot := self._layout.slots.get(variable):
-            by_element = self._padded(words_of(variable, values).reshape(self._replicas, -1).T, padding)
+            by_element = self._padded(words_of(variable, values).reshape(self.replicas, -1).T, padding)
             words = by_element[:, :: self._layout.lanes // slot.lanes]
             elements = range(variable.size)[span]
             # Neighbouring elements take one copy, and those that lie apart take one each.
@@ -122,7 +122,7 @@ class GpuMemory(Memory):
 
     def _padded(self, values: np.ndarray, padding: int | None = None) -> np.ndarray:
         """Lengthen the last axis, that of the replicas, to all that the memory has room for."""
-        spare = self._stride * self._layout.lanes - self._replicas
+        spare = self._stride * self._layout.lanes - self.replicas
         filler = np.broadcast_to(values[..., -1:] if padding is None else padding, (*values.shape[:-1], spare))
         return np.concatenate([values, filler], axis=-1, dtype=values.dtype) if spare else values
 
@@ -134,7 +134,7 @@ class GpuMemory(Memory):
 
     def _tally(self, variable: Variable) -> Tally:
         """Return the sum of a scalar over the replicas, and all bits that are set in any of them."""
-        if self._replicas <= LARGEST_TALLY_ON_HOST or variable not in self._layout.slots:
+        if self.replicas <= LARGEST_TALLY_ON_HOST or variable not in self._layout.slots:
             return Tally.of(self.read(variable))
         program = self._tally_program()
         if self._tally_memory is None:
@@ -142,7 +142,7 @@ class GpuMemory(Memory):
             assert self._tally_memory
             self._tally_memory._point_at(program.words, _Table(self._words, self._scratch_at, 1))
         replicas_per_word = self._layout.lanes // self._layout.slots[variable].lanes
-        return program.run(self._tally_memory, self._first_word(variable), self._replicas, replicas_per_word)
+        return program.run(self._tally_memory, self._first_word(variable), self.replicas, replicas_per_word)
 
     def new_table(self, table: Variable, rows: int, cleared: bool = True) -> None:
         self._tables.pop(table, None)
@@ -168,7 +168,7 @@ class GpuMemory(Memory):
     def read_rows(self, table: Variable, count: int) -> np.ndarray:
         words, rows, columns = self._tables[table]
         shape = min(count, rows), table.size, columns
-        return self._device.download(words.address, shape, np.float64)[..., : self._replicas]
+        return self._device.download(words.address, shape, np.float64)[..., : self.replicas]
 
     def write_rows(self, table: Variable, rows: np.ndarray) -> None:
         assert len(rows) <= self._tables[table].rows

@@ -1,7 +1,7 @@
 """The *relay*: machine code that goes through a table of operations, round after round, and so needs no GIL.
 
-An operation calls a kernel, or works on words that lie as (pack, element, lane). The relay knows nothing of any
-program, so one text serves them all.
+An operation calls a kernel, or works on the replicas' words, which lie as (pack, element, lane). The relay knows
+nothing of any program, so one text serves them all.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from wireloom.backends.builder import Instruction, Pointer, Value
 from wireloom.backends.llvm.text import LlvmBuilder, LlvmModule
-from wireloom.backends.memory_layout import LINE, WORD_BYTES
+from wireloom.backends.memory_layout import LINE
 
 Integer = TypeVar("Integer", int, Value)
 _TIMESPEC = Pointer("%timespec")
@@ -33,10 +33,28 @@ class Action(IntEnum):
     """Stores the number that the source's address would be."""
     SET_FLOAT = auto()
     CLEAR = auto()
-    """Writes `packs` lines of zeros."""
-    COPY = auto()
+    """Writes zeros. An element is a cache line here."""
+    NUMBER = auto()
+    """Gives each lane its number among those of all packs."""
+    WRITE = auto()
+    """Copies to all lanes. Those past the last replica get its words."""
+    READ = auto()
+    """Copies from the lanes that hold a replica."""
     SUM = auto()
     """Stores the sum of the source's floats."""
+
+
+class Heading(NamedTuple, Generic[Integer]):
+    """The first words of a row of the table. The target's `Words` follow, and then the source's."""
+
+    step: Integer
+    """The number of the routine's step that the operation is a part of."""
+    first_window: Integer
+    end_window: Integer
+    action: Integer
+    flags: Integer
+    elements: Integer
+    """With none, the operation is left out."""
 
 
 class Words(NamedTuple, Generic[Integer]):
@@ -50,39 +68,21 @@ class Words(NamedTuple, Generic[Integer]):
     per_lane: Integer
 
 
-class Extent(NamedTuple, Generic[Integer]):
-    """How many words an operation works on. Only that of the elements may be 0."""
-
-    packs: Integer
-    elements: Integer
-    lanes: Integer
-
-
-class Heading(NamedTuple, Generic[Integer]):
-    """The first words of a row of the table. An `Extent` follows, and then the target's `Words` and the source's."""
-
-    step: Integer
-    """The number of the routine's step that the operation is a part of."""
-    first_window: Integer
-    end_window: Integer
-    action: Integer
-    flags: Integer
-
-
-TARGET_WORD = len(Heading._fields) + len(Extent._fields)
+TARGET_WORD = len(Heading._fields)
 SOURCE_WORD = TARGET_WORD + len(Words._fields)
 ROW_WORDS = SOURCE_WORD + len(Words._fields)
 
 
 class Errand(ctypes.Structure):
-    """What the relay is given the address of. It starts no round after `end_round`, or after so many `nanoseconds`.
+    """What the relay is given the address of. It starts no round from `end_round` on, or after so many `nanoseconds`.
 
-    `clock` is the address of C's `timespec_get`. The last three fields say where the relay has ended, and how long its
-    last call of a kernel took.
+    `clock` is the address of C's `timespec_get`. The last three fields say where the relay has ended, and how long the
+    call of a kernel took that made it stop.
     """
 
     NAMES = (
-        *("first_round", "end_round", "nanoseconds", "clock", "windows", "steps", "table", "rows"),
+        *("first_round", "end_round", "nanoseconds", "clock"),
+        *("replicas", "packs", "lanes", "windows", "steps", "table", "rows"),
         *("last_round", "next_step", "call_nanoseconds"),
     )
     _fields_ = tuple((name, ctypes.c_int64) for name in NAMES)
@@ -125,53 +125,42 @@ class _Relay:
         self._while_it_goes_on(errand["first_round"], errand["end_round"], round_in_time)
         builder.lines.append(f"ret i64 {builder.get(self._status).text}")
 
-    def _now(self) -> Value:
-        """Return the time in nanoseconds. Those of a timespec have only 32 bits on Windows."""
-        self._builder.define(f"call i32 {self._pointer(self._errand['clock'])}(ptr {_TIMESPEC}, i32 {_TIME_UTC})")
-        seconds, rest = self._integers(_TIMESPEC, 2)
-        return self._apply("add", self._apply("multiply", seconds, 10**9), self._apply("and", rest, 2**32 - 1))
-
-    def _since(self, time: Value) -> Value:
-        return self._apply("subtract", self._now(), time)
-
     def _round(self, number: Value) -> None:
         builder, errand = self._builder, self._errand
         self._report("last_round", number)
         batch = self._apply("quotient", number, errand["windows"])
         window = self._apply("remainder", number, errand["windows"])
 
+        def moved(words: Words[Value]) -> Words[Value]:
+            in_batch = self._along(words.address, batch, words.per_batch)
+            return words._replace(address=self._along(in_batch, window, words.per_window))
+
         def operate_if_due(row_number: Value) -> None:
             row_at = builder.offset(self._pointer(errand["table"]), self._apply("multiply", row_number, ROW_WORDS))
             row = iter(self._integers(row_at, ROW_WORDS))
             heading = Heading(*islice(row, len(Heading._fields)))
-            extent = Extent(*islice(row, len(Extent._fields)))
             target = Words(*islice(row, len(Words._fields)))
             source = Words(*row)
             has_begun = self._apply("less_equal", heading.first_window, window)
             is_due = self._apply("and", has_begun, self._apply("less", window, heading.end_window))
-            has_words = self._apply("less", 0, extent.elements)
-            with builder.when(self._apply("and", is_due, has_words)):
-                self._operate(heading, extent, self._moved(target, batch, window), self._moved(source, batch, window))
+            with builder.when(self._apply("and", is_due, self._apply("less", 0, heading.elements))):
+                self._operate(heading, moved(target), moved(source))
 
         self._while_it_goes_on(builder.literal(0), errand["rows"], operate_if_due)
 
-    def _moved(self, words: Words[Value], batch: Value, window: Value) -> Words[Value]:
-        address = self._along(self._along(words.address, batch, words.per_batch), window, words.per_window)
-        return words._replace(address=address)
-
-    def _operate(
-        self, heading: Heading[Value], extent: Extent[Value], target: Words[Value], source: Words[Value]
-    ) -> None:
-        builder, target_at = self._builder, self._pointer(target.address)
+    def _operate(self, heading: Heading[Value], target: Words[Value], source: Words[Value]) -> None:
+        builder, target_at, elements = self._builder, self._pointer(target.address), heading.elements
         actions: dict[Action, Callable[[], None]] = {
             Action.STOP: lambda: self._stop(heading.step),
-            Action.STOP_IF_ANY: lambda: self._stop_if_any(heading.step, extent, source),
+            Action.STOP_IF_ANY: lambda: self._stop_if_any(heading.step, elements, source),
             Action.CALL: lambda: self._call(heading, target_at, self._pointer(source.address)),
             Action.SET_INTEGER: lambda: builder.write(target_at, source.address),
             Action.SET_FLOAT: lambda: builder.write(target_at, builder.apply("to_float", source.address)),
-            Action.CLEAR: lambda: self._clear(target.address, extent.packs),
-            Action.COPY: lambda: self._each_word(extent, [target, source], self._copy),
-            Action.SUM: lambda: builder.write(target_at, self._folded("add", "f", extent, source)),
+            Action.CLEAR: lambda: self._each_element(elements, partial(self._clear, target)),
+            Action.NUMBER: lambda: self._each_element(elements, partial(self._number, target)),
+            Action.WRITE: lambda: self._each_element(elements, partial(self._copy, target, source, True)),
+            Action.READ: lambda: self._each_element(elements, partial(self._copy, target, source, False)),
+            Action.SUM: lambda: builder.write(target_at, self._folded("add", "f", elements, source)),
         }
         for action, write in actions.items():
             with builder.when(self._apply("equal", heading.action, action)):
@@ -181,9 +170,8 @@ class _Relay:
         self._report("next_step", step)
         self._builder.set(self._goes_on, self._builder.literal(False, "b"))
 
-    def _stop_if_any(self, step: Value, extent: Extent[Value], source: Words[Value]) -> None:
-        bits = self._folded("or", "i", extent, source)
-        with self._builder.when(self._apply("not_equal", bits, 0)):
+    def _stop_if_any(self, step: Value, elements: Value, source: Words[Value]) -> None:
+        with self._builder.when(self._apply("not_equal", self._folded("or", "i", elements, source), 0)):
             self._stop(step)
 
     def _call(self, heading: Heading[Value], kernel: Pointer, header: Pointer) -> None:
@@ -194,43 +182,62 @@ class _Relay:
             self._report("call_nanoseconds", self._since(started))
             self._stop(heading.step)
 
-    def _clear(self, address: Value, lines: Value) -> None:
-        builder = self._builder
-        zeros, line_bytes = builder.widen(builder.literal(0), LINE), builder.literal(LINE * WORD_BYTES)
+    def _clear(self, target: Words[Value], pack: Value, line: Value) -> None:
+        zero = self._builder.literal(0)
+        self._builder.write(self._word(target, pack, line, zero), self._builder.widen(zero, LINE))
+
+    def _number(self, target: Words[Value], pack: Value, element: Value) -> None:
+        builder, lanes = self._builder, self._errand["lanes"]
         builder.count_up(
-            lines, lambda line: builder.write(self._pointer(self._along(address, line, line_bytes)), zeros)
+            lanes, lambda lane: builder.write(self._word(target, pack, element, lane), self._along(lane, pack, lanes))
         )
 
-    def _copy(self, target: Pointer, source: Pointer) -> None:
-        self._builder.write(target, self._builder.read(source, "i"))
+    def _copy(self, target: Words[Value], source: Words[Value], pads: bool, pack: Value, element: Value) -> None:
+        builder, replicas = self._builder, self._replicas_in(pack)
 
-    def _folded(self, instruction: Instruction, kind: str, extent: Extent[Value], source: Words[Value]) -> Value:
-        """Return all words of the source, combined by an instruction for which 0 changes nothing."""
+        def copy(lane: Value) -> None:
+            source_lane = self._apply("minimum", lane, self._apply("subtract", replicas, 1)) if pads else lane
+            word = builder.read(self._word(source, pack, element, source_lane), "i")
+            builder.write(self._word(target, pack, element, lane), word)
+
+        builder.count_up(self._errand["lanes"] if pads else replicas, copy)
+
+    def _folded(self, instruction: Instruction, kind: str, elements: Value, source: Words[Value]) -> Value:
+        """Return the replicas' words of the source, combined by an instruction for which 0 changes nothing."""
         builder = self._builder
-        result = builder.local(kind)
+        result, in_pack = builder.local(kind), builder.local(kind)
 
-        def combine(word: Pointer) -> None:
-            builder.set(result, builder.apply(instruction, builder.get(result), builder.read(word, kind)))
+        def fold_pack(pack: Value, element: Value) -> None:
+            """Each pack starts from 0, so that it need not wait for the one before."""
+
+            def fold_lane(lane: Value) -> None:
+                word = builder.read(self._word(source, pack, element, lane), kind)
+                builder.set(in_pack, builder.apply(instruction, builder.get(in_pack), word))
+
+            builder.set(in_pack, builder.literal(0, kind))
+            builder.count_up(self._replicas_in(pack), fold_lane)
+            builder.set(result, builder.apply(instruction, builder.get(result), builder.get(in_pack)))
 
         builder.set(result, builder.literal(0, kind))
-        self._each_word(extent, [source], combine)
+        self._each_element(elements, fold_pack)
         return builder.get(result)
 
-    def _each_word(self, extent: Extent[Value], arrays: list[Words[Value]], body: Callable[..., None]) -> None:
-        """Write the loops over the words of some arrays. The body gets the address of a word in each."""
+    def _each_element(self, elements: Value, body: Callable[[Value, Value], None]) -> None:
+        """Write loops whose body gets the numbers of a pack and of an element."""
         builder = self._builder
+        builder.count_up(self._errand["packs"], lambda pack: builder.count_up(elements, partial(body, pack)))
 
-        def address(words: Words[Value], pack: Value, element: Value, lane: Value) -> Pointer:
-            start = self._along(self._along(words.address, pack, words.per_pack), element, words.per_element)
-            return self._pointer(self._along(start, lane, words.per_lane))
+    def _replicas_in(self, pack: Value) -> Value:
+        lanes = self._errand["lanes"]
+        left = self._apply("subtract", self._errand["replicas"], self._apply("multiply", pack, lanes))
+        return self._apply("minimum", left, lanes)
 
-        def each_lane(pack: Value, element: Value) -> None:
-            builder.count_up(extent.lanes, lambda lane: body(*(address(each, pack, element, lane) for each in arrays)))
-
-        builder.count_up(extent.packs, lambda pack: builder.count_up(extent.elements, partial(each_lane, pack)))
+    def _word(self, words: Words[Value], pack: Value, element: Value, lane: Value) -> Pointer:
+        first_lane = self._along(self._along(words.address, pack, words.per_pack), element, words.per_element)
+        return self._pointer(self._along(first_lane, lane, words.per_lane))
 
     def _while_it_goes_on(self, start: Value, end: Value, body: Callable[[Value], None]) -> None:
-        """Write a loop over a range of integers, which ends early once an operation has stopped the relay."""
+        """Write a loop over a range of integers, which ends early once the relay is to return."""
         builder = self._builder
         counter = builder.local("i")
 
@@ -244,14 +251,23 @@ class _Relay:
         builder.set(counter, start)
         builder.loop(goes_on, turn)
 
+    def _now(self) -> Value:
+        """Return the time in nanoseconds. Those of a timespec have only 32 bits on Windows."""
+        self._builder.define(f"call i32 {self._pointer(self._errand['clock'])}(ptr {_TIMESPEC}, i32 {_TIME_UTC})")
+        seconds, rest = self._integers(_TIMESPEC, 2)
+        return self._apply("add", self._apply("multiply", seconds, 10**9), self._apply("and", rest, 2**32 - 1))
+
+    def _since(self, time: Value) -> Value:
+        return self._apply("subtract", self._now(), time)
+
     def _report(self, field: str, value: Value) -> None:
         self._builder.write(self._builder.offset(self._errand_at, Errand.NAMES.index(field)), value)
 
     def _integers(self, start: Pointer, count: int) -> list[Value]:
         return [self._builder.read(self._builder.offset(start, place), "i") for place in range(count)]
 
-    def _along(self, address: Value, number: Value, stride: Value) -> Value:
-        return self._apply("add", address, self._apply("multiply", number, stride))
+    def _along(self, start: Value, number: Value, stride: Value) -> Value:
+        return self._apply("add", start, self._apply("multiply", number, stride))
 
     def _pointer(self, address: Value) -> Pointer:
         return Pointer(self._builder.define(f"inttoptr i64 {address.text} to ptr"))

@@ -17,7 +17,6 @@ from wireloom.backends.routine import (
     Routine,
     Run,
     Share,
-    Shortcut,
     Step,
     Total,
 )
@@ -38,7 +37,7 @@ class _Present:
 
 
 class ChunkRoutine:
-    """The routine of a `Chunk`. It serves one chunk after another, for as long as their batches have the same size.
+    """The routine of a `Chunk`. It serves one chunk after another.
 
     `reducing` has the memory in which each traced probe reduces the rows. With `collects_rows`, Python gets them too.
     """
@@ -71,13 +70,16 @@ class ChunkRoutine:
         if self._reads and loop.system.outputs.values[0].size:
             after_batch += _asking_for(memory, loop.controls.wants_outputs)
         after_batch += self._reads
-        after_batch += [Total(memory, variable, total) for variable, total in self._totals.items()]
+        after_batch += [
+            Total(memory, variable, self._totals[variable]) for variable in filter(job.kernel.uses, self._totals)
+        ]
 
         windows = job.row_count // chunk.window + 1
-        self._routine = Routine(windows, [Restart(memory, chunk.count), *chunk.inputs.steps], each_window, after_batch)
-        # Python has work in every round then. With methods in Python, that is to look for an interrupt.
-        self._may_take_shortcut = not (collects_rows or job.build.signals.callbacks)
-        self._shortcut: Shortcut | None = None
+        self._routine = Routine(memory, windows, [Restart(memory), *chunk.inputs.steps], each_window, after_batch)
+        # Python would have work in every round. With methods in Python, that is to look for an interrupt.
+        needs_python = collects_rows or job.build.signals.callbacks
+        is_one_round = windows == 1 and chunk.count == job.replicas
+        self._shortcut = None if needs_python or is_one_round else job.kernel.shortcut(self._routine)
 
     def run(
         self,
@@ -91,8 +93,6 @@ class ChunkRoutine:
         present.result, present.collector, present.between = result, collector, between
         for step, values in zip(self._reads, finals, strict=True):
             step.values = values.reshape(chunk.batches, chunk.count, step.variable.size)
-        if self._may_take_shortcut and not self._shortcut and chunk.batches * self._routine.windows > 1:
-            self._shortcut = chunk.job.kernel.shortcut(self._routine)
         for batch in self._routine.run(chunk.batches, self._shortcut):
             chunk.batch = batch
             if result.error:

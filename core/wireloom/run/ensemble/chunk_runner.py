@@ -85,14 +85,15 @@ class ChunkRunner(threading.local):
     def _started(self, first: int, count: int, batches: int) -> tuple[Chunk, ChunkRoutine]:
         """Return this thread's chunk and its routine, ready for some batches of `count` replicas."""
         job, table = self._job, self._job.loop.rows.table
-        if self._chunk and count != self._chunk.count:
-            self._routine = None
+        if self._chunk and count != self._chunk.count and self._traced:
+            self._routine = None  # The probes' memories are for one size of batch.
         if self._chunk and count > self._chunk.capacity:
-            self._chunk = None  # Its memory is freed before more is taken.
+            self._chunk = self._routine = None  # Its memory is freed before more is taken.
             self._reducing.clear()
         if not self._chunk:
             assert job.settings.t_end is not None
-            capacity = count + -count % run_size(job) if self._traced else count
+            capacity = min(self._sizes.batch, job.replicas or 1) if self._sizes else count
+            capacity += -capacity % run_size(job) if self._traced else 0
             window = min(max(job.kernel.window_numbers // max(table.size * capacity, 1), 1), job.row_count + 1)
             self._chunk = Chunk(job, capacity, window)
             self._chunk.set_horizon(job.settings.t_end)

@@ -1,6 +1,5 @@
 """Cuts an ensemble into chunks, which threads take, and those into batches, which a thread's memory holds in turn."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -41,7 +40,7 @@ def _even_share(job: Job) -> int:
 def _unit(job: Job, size: int) -> int:
     """Return what so many replicas must be a multiple of. With probes they are whole points, or whole pieces of one."""
     if not job.build.assembly.probe_inputs:
-        return 1
+        return job.kernel.chunk_multiple
     return job.runs_per_point if size >= job.runs_per_point else piece_size(job)
 
 
@@ -50,17 +49,18 @@ def held_at_once(job: Job) -> int:
     largest = _rounded_up(job.kernel.largest_chunk, job.kernel.chunk_multiple)
     size = one_by_one_size(job) if job.has_processes else min(_even_share(job), largest)
     unit = _unit(job, size)
-    return max(size // unit, 1) * unit
+    return max(size // unit, 1) * unit if job.build.assembly.probe_inputs else size
 
 
 def sizes_of(job: Job) -> Sizes:
     """Return how to cut an ensemble. Python holds the GIL for each chunk, so chunks are large and batches small."""
     kernel, held, share = job.kernel, held_at_once(job), _even_share(job)
-    if not kernel.best_batch or share <= kernel.best_batch:
+    is_short = share <= kernel.largest_chunk and worthwhile_parts(job, PIECES) < PIECES
+    if is_short or not kernel.best_batch or share <= kernel.best_batch:
         return Sizes(held, held)
-    unit = math.lcm(_unit(job, held), kernel.chunk_multiple)
-    if unit > held or _needs_python_in_each_batch(job):
+    if _needs_python_in_each_batch(job):
         return Sizes(held, held)
+    unit = _unit(job, held)
     most = min(share, LARGEST_GROWTH * held, int(CHUNK_NUMBERS / _numbers_per_replica(job)))
     if job.build.assembly.probe_inputs and held < job.runs_per_point:
         most = min(most, job.runs_per_point)  # Its batches are pieces, which must all be of one point.
