@@ -20,8 +20,8 @@ from wireloom_blocks import EnsembleStatistics, Gain, Histogram, Integrator, Whi
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(kernel, "BATCH_WORDS", 1)
-    monkeypatch.setattr(kernel, "FEWEST_PACKS_IN_BATCH", 2)
+    monkeypatch.setattr(kernel, "BATCH_PACKS", 2)
+    monkeypatch.setattr(kernel, "REFILLED_BATCH_PACKS", 2)
     monkeypatch.setattr(kernel, "WINDOW_NUMBERS", 1500)
     monkeypatch.setattr(pieces, "LEAST_WORK", 1)
     monkeypatch.setattr(pieces, "LARGEST_PIECE", 64)

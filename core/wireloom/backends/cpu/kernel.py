@@ -31,10 +31,10 @@ CHUNK_WORDS = 2**21
 """The most state that one memory holds, so that it stays in the last level of the cache."""
 LARGEST_CHUNK = 16384
 """The Python around a chunk holds the GIL, so a chunk is large. Its results should still fit in the cache."""
-BATCH_WORDS = 2**16
-"""The state of a batch, which then stays in the cache of one core."""
-FEWEST_PACKS_IN_BATCH = 64
-"""Fewer would share less of what depends on time alone, and would leave more lanes empty as their replicas end."""
+BATCH_PACKS = 32
+"""A batch is small, so that it stays in the cache of one core. So many packs share what depends on time alone."""
+REFILLED_BATCH_PACKS = 256
+"""Replicas that set their own pace need more, or the slowest few would leave most lanes empty for long."""
 WINDOW_NUMBERS = 2**19
 """The recorded numbers that one memory holds. They are read while they are still in the cache."""
 LARGEST_ALIGNED_COPY = 2**20
@@ -66,7 +66,7 @@ class CpuKernel(Kernel):
         mapped = [(array, file) for array in layout.constants if (file := mapping_of(array)) is not None]
         self._mapped_files = [file for _, file in mapped]
         self._mapped_row_bytes = sum(array[0].nbytes for array, _ in mapped)
-        batch = max(BATCH_WORDS // pack_words, FEWEST_PACKS_IN_BATCH) * lanes
+        batch = (REFILLED_BATCH_PACKS if layout.home else BATCH_PACKS) * lanes
         # Batches share a budget, so its pacing must be steady.
         self.best_batch = None if mapped or lanes == 1 else min(batch, self.largest_chunk)
 

@@ -55,7 +55,7 @@ def held_at_once(job: Job) -> int:
 def sizes_of(job: Job) -> Sizes:
     """Return how to cut an ensemble. Python holds the GIL for each chunk, so chunks are large and batches small."""
     kernel, held, share = job.kernel, held_at_once(job), _even_share(job)
-    is_short = share <= kernel.largest_chunk and worthwhile_parts(job, PIECES) < PIECES
+    is_short = share <= kernel.largest_chunk and worthwhile_parts(job, MANY_CHUNKS) < MANY_CHUNKS
     if is_short or not kernel.best_batch or share <= kernel.best_batch:
         return Sizes(held, held)
     if _needs_python_in_each_batch(job):
@@ -100,7 +100,7 @@ def spans_of(job: Job, sizes: Sizes, threads: int) -> Iterator[Span]:
     stretch = job.runs_per_point if has_pieces and sizes.chunk <= job.runs_per_point else replicas
     while first < replicas:
         wanted = _wanted_size(job, sizes, threads, first)
-        multiple = sizes.batch if has_pieces or wanted > sizes.batch else job.kernel.chunk_multiple
+        multiple = sizes.batch if has_pieces else job.kernel.chunk_multiple
         most = min(_rounded_up(wanted, multiple), sizes.chunk, stretch - first % stretch)
         count = most if most < sizes.batch else most - most % sizes.batch
         yield first, count
@@ -114,7 +114,7 @@ def _wanted_size(job: Job, sizes: Sizes, threads: int, first: int) -> int:
         return sizes.chunk
     if first == 0:  # Threads that kept in step would all want the GIL at the same times.
         return -(-sizes.chunk // 2)
-    if threads > 1 and (job.loop.has_own_pace or sizes.chunk > largest):
-        # Chunks that are long, or of unknown length, shrink towards the end, so that the threads end together.
+    if threads > 1 and (job.loop.has_own_pace or sizes.chunk > sizes.batch):
+        # Chunks shrink towards the end, so that the threads end together, whichever have been slower.
         return max((replicas - first) // threads, min(sizes.chunk, largest) // 8, 1)
     return sizes.chunk
