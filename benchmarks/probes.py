@@ -1,4 +1,4 @@
-"""What probes cost on one core."""
+"""What probes and recordings cost on one core."""
 
 import time
 import timeit
@@ -32,6 +32,8 @@ for title, settings in {"each step": {}, "every tenth step": {"record_every": 0.
         plain = plain if probe else seconds  # noqa: F821
         name = type(probe).__name__ if probe else "no probe"
         print(f"  {name}: {seconds * 1e3:.0f} ms, {seconds / plain:.2f} times")
+    seconds = best(spring(None).compile(replicas=2**17, threads=1, record=["x"], **settings).run)
+    print(f"  keeping every value: {seconds * 1e3:.0f} ms, {seconds / plain:.2f} times")
 
 for probe in PROBES[:2]:
     model = spring(probe).compile(replicas=100, threads=1, record_every=0.1)

@@ -64,8 +64,22 @@ def test_each_replica_has_its_own_exact_solution(solver, probed, small_batches):
         assert_allclose(result["stats.min"], exact.min(axis=0), rtol=1e-7)
 
 
+@pytest.mark.parametrize("solver", ["rk4", "rk45"])
+@pytest.mark.parametrize("rows", [2, 23, 34])
+def test_recordings_have_every_row_of_every_replica(solver, rows, small_batches, monkeypatch):
+    monkeypatch.setattr(kernel, "WINDOW_NUMBERS", 23 * 5 * 64)
+    model = decay(solver).compile(replicas=3003, threads=2, t_end=(rows - 1) * 0.03, record=["twice", "x[1]", "x"])
+    assert has_several_batches(model.job({}))
+    result = model.run()
+    exact = result.parameters["start"][:, None] * np.exp(-result.parameters["k"][:, None] * result.t)[..., None]
+    assert len(result.t) == rows
+    assert_allclose(result["x"], exact, rtol=1e-5)
+    assert_array_equal(result["twice"], 2 * result["x"])
+    assert_array_equal(result["x[1]"], result["x"][..., 1])
+
+
 def test_python_calls_no_kernel_for_whole_batches(small_batches, monkeypatch):
-    model = decay("rk45", probed=True).compile(replicas=4096, threads=1)
+    model = decay("rk45", probed=True).compile(replicas=4096, threads=1, record=["x"])
     model.run()
     monkeypatch.setattr(CpuMemory, "run", lambda memory: pytest.fail("Python has called a kernel"))
     assert model.run()["stats.count"][-1] == 4096
@@ -83,7 +97,7 @@ def walks():
 @pytest.mark.parametrize(("points", "replicas"), [(1, 6001), (130, 48), (3, 20_000)])
 def test_batches_change_no_bit(points, replicas, small_batches, monkeypatch):
     def run():
-        return wl.sweep(walks(), {"gain": np.linspace(1, 1.2, points)}, replicas=replicas, threads=2)
+        return wl.sweep(walks(), {"gain": np.linspace(1, 1.2, points)}, replicas=replicas, threads=2, record=["x"])
 
     in_batches = run()
     monkeypatch.setattr(spans, "_needs_python_in_each_batch", lambda job: True)

@@ -64,6 +64,28 @@ class Read:
         self.values[batch] = self.memory.read(self.variable).reshape(self.values.shape[1:])
 
 
+@dataclass
+class ReadRows:
+    """Copies some spans of the rows in a table, which holds a window of them. The last window may have fewer, or none.
+
+    Before each run, the caller gives it room in `values`: for each span, floats as (batch, replica, row, element).
+    """
+
+    memory: Memory
+    table: Variable
+    spans: Sequence[slice]
+    all_rows: int
+    values: Sequence[np.ndarray] = field(init=False)
+
+    def take(self, batch: int, window: int) -> None:
+        length = self.memory.table_length(self.table)
+        first, end = window * length, min((window + 1) * length, self.all_rows)
+        if first < end:
+            rows = self.memory.read_rows(self.table, end - first).transpose(2, 0, 1)
+            for span, values in zip(self.spans, self.values, strict=True):
+                values[batch, :, first:end] = rows[..., span]
+
+
 class Total(NamedTuple):
     """Sums a count over the replicas. `totals` has a float for each batch that a run may have."""
 
@@ -124,7 +146,7 @@ class IfAny(NamedTuple):
             self.function(batch)
 
 
-Step = Restart | Share | Write | Read | Total | Run | Advance | InPython | IfAny
+Step = Restart | Share | Write | Read | ReadRows | Total | Run | Advance | InPython | IfAny
 
 
 class Place(NamedTuple):

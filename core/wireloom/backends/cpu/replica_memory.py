@@ -197,7 +197,7 @@ class CpuMemory(Memory):
     def table_length(self, table: Variable) -> int:
         return self._tables[table].rows
 
-    def _table_view(self, table: Variable) -> np.ndarray:
+    def table_view(self, table: Variable) -> np.ndarray:
         """Return a table as (pack, row, element, lane)."""
         words, _, rows = self._tables[table]
         packs, lanes = (1, 1) if table.storage == "common" else (self._room, self._lanes)
@@ -207,8 +207,8 @@ class CpuMemory(Memory):
         return used.reshape(packs, rows, table.size, lanes)[: self.packs]
 
     def read_rows(self, table: Variable, count: int) -> np.ndarray:
-        rows = self._table_view(table)[:, :count].transpose(1, 2, 0, 3).copy()
+        rows = self.table_view(table)[:, :count].transpose(1, 2, 0, 3).copy()
         return rows.reshape(len(rows), table.size, rows.shape[2] * rows.shape[3])[..., : self.replicas]
 
     def write_rows(self, table: Variable, rows: np.ndarray) -> None:
-        self._table_view(table)[:, : len(rows)] = rows if table.storage == "common" else self._in_packs(rows)
+        self.table_view(table)[:, : len(rows)] = rows if table.storage == "common" else self._in_packs(rows)

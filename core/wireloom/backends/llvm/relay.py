@@ -40,12 +40,14 @@ class Action(IntEnum):
     """Copies to all lanes. Those past the last replica get its words."""
     READ = auto()
     """Copies from the lanes that hold a replica."""
+    READ_ROWS = auto()
+    """Does so for each of a window's `rows`, as far as they are among `all_rows`."""
     SUM = auto()
     """Stores the sum of the source's floats."""
 
 
 class Heading(NamedTuple, Generic[Integer]):
-    """The first words of a row of the table. The target's `Words` follow, and then the source's."""
+    """The first words of an operation in the table. The target's `Words` follow, and then the source's."""
 
     step: Integer
     """The number of the routine's step that the operation is a part of."""
@@ -55,6 +57,8 @@ class Heading(NamedTuple, Generic[Integer]):
     flags: Integer
     elements: Integer
     """With none, the operation is left out."""
+    rows: Integer
+    all_rows: Integer
 
 
 class Words(NamedTuple, Generic[Integer]):
@@ -64,13 +68,14 @@ class Words(NamedTuple, Generic[Integer]):
     per_batch: Integer
     per_window: Integer
     per_pack: Integer
+    per_row: Integer
     per_element: Integer
     per_lane: Integer
 
 
 TARGET_WORD = len(Heading._fields)
 SOURCE_WORD = TARGET_WORD + len(Words._fields)
-ROW_WORDS = SOURCE_WORD + len(Words._fields)
+OPERATION_WORDS = SOURCE_WORD + len(Words._fields)
 
 
 class Errand(ctypes.Structure):
@@ -82,7 +87,7 @@ class Errand(ctypes.Structure):
 
     NAMES = (
         *("first_round", "end_round", "nanoseconds", "clock"),
-        *("replicas", "packs", "lanes", "windows", "steps", "table", "rows"),
+        *("replicas", "packs", "lanes", "windows", "steps", "table", "operations"),
         *("last_round", "next_step", "call_nanoseconds"),
     )
     _fields_ = tuple((name, ctypes.c_int64) for name in NAMES)
@@ -135,20 +140,20 @@ class _Relay:
             in_batch = self._along(words.address, batch, words.per_batch)
             return words._replace(address=self._along(in_batch, window, words.per_window))
 
-        def operate_if_due(row_number: Value) -> None:
-            row_at = builder.offset(self._pointer(errand["table"]), self._apply("multiply", row_number, ROW_WORDS))
-            row = iter(self._integers(row_at, ROW_WORDS))
-            heading = Heading(*islice(row, len(Heading._fields)))
-            target = Words(*islice(row, len(Words._fields)))
-            source = Words(*row)
+        def operate_if_due(place: Value) -> None:
+            start = builder.offset(self._pointer(errand["table"]), self._apply("multiply", place, OPERATION_WORDS))
+            fields = iter(self._integers(start, OPERATION_WORDS))
+            heading = Heading(*islice(fields, len(Heading._fields)))
+            target = Words(*islice(fields, len(Words._fields)))
+            source = Words(*fields)
             has_begun = self._apply("less_equal", heading.first_window, window)
             is_due = self._apply("and", has_begun, self._apply("less", window, heading.end_window))
             with builder.when(self._apply("and", is_due, self._apply("less", 0, heading.elements))):
-                self._operate(heading, moved(target), moved(source))
+                self._operate(heading, window, moved(target), moved(source))
 
-        self._while_it_goes_on(builder.literal(0), errand["rows"], operate_if_due)
+        self._while_it_goes_on(builder.literal(0), errand["operations"], operate_if_due)
 
-    def _operate(self, heading: Heading[Value], target: Words[Value], source: Words[Value]) -> None:
+    def _operate(self, heading: Heading[Value], window: Value, target: Words[Value], source: Words[Value]) -> None:
         builder, target_at, elements = self._builder, self._pointer(target.address), heading.elements
         actions: dict[Action, Callable[[], None]] = {
             Action.STOP: lambda: self._stop(heading.step),
@@ -160,6 +165,7 @@ class _Relay:
             Action.NUMBER: lambda: self._each_element(elements, partial(self._number, target)),
             Action.WRITE: lambda: self._each_element(elements, partial(self._copy, target, source, True)),
             Action.READ: lambda: self._each_element(elements, partial(self._copy, target, source, False)),
+            Action.READ_ROWS: lambda: self._read_rows(heading, window, target, source),
             Action.SUM: lambda: builder.write(target_at, self._folded("add", "f", elements, source)),
         }
         for action, write in actions.items():
@@ -202,6 +208,32 @@ class _Relay:
 
         builder.count_up(self._errand["lanes"] if pads else replicas, copy)
 
+    def _read_rows(self, heading: Heading[Value], window: Value, target: Words[Value], source: Words[Value]) -> None:
+        """Copy a few rows of one replica at a time, so that each line of the target is filled in one go."""
+        builder = self._builder
+        left = self._apply("subtract", heading.all_rows, self._apply("multiply", window, heading.rows))
+        rows = self._apply("minimum", left, heading.rows)
+
+        def copy_rows(pack: Value, first_row: Value, lane: Value, element: Value) -> None:
+            def copy(number: Value) -> None:
+                row = self._apply("add", first_row, number)
+                to, origin = (self._word(self._in_row(words, row), pack, element, lane) for words in (target, source))
+                builder.write(to, builder.read(origin, "i"))
+
+            builder.count_up(self._apply("minimum", self._apply("subtract", rows, first_row), LINE), copy)
+
+        def copy_block(pack: Value, block: Value) -> None:
+            of_lane = partial(copy_rows, pack, self._apply("multiply", block, LINE))
+            builder.count_up(
+                self._replicas_in(pack), lambda lane: builder.count_up(heading.elements, partial(of_lane, lane))
+            )
+
+        with builder.when(self._apply("less", 0, rows)):
+            self._each_element(self._apply("quotient", self._apply("add", rows, LINE - 1), LINE), copy_block)
+
+    def _in_row(self, words: Words[Value], row: Value) -> Words[Value]:
+        return words._replace(address=self._along(words.address, row, words.per_row))
+
     def _folded(self, instruction: Instruction, kind: str, elements: Value, source: Words[Value]) -> Value:
         """Return the replicas' words of the source, combined by an instruction for which 0 changes nothing."""
         builder = self._builder
@@ -223,7 +255,7 @@ class _Relay:
         return builder.get(result)
 
     def _each_element(self, elements: Value, body: Callable[[Value, Value], None]) -> None:
-        """Write loops whose body gets the numbers of a pack and of an element."""
+        """Write loops whose body gets the number of a pack, and that of an element or of a block of rows."""
         builder = self._builder
         builder.count_up(self._errand["packs"], lambda pack: builder.count_up(elements, partial(body, pack)))
 

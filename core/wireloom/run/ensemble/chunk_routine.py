@@ -1,6 +1,7 @@
 """The steps that take the batches of a chunk through a thread's memory, and their rows to the probes and recordings."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +14,7 @@ from wireloom.backends.routine import (
     IfAny,
     InPython,
     Read,
+    ReadRows,
     Restart,
     Routine,
     Run,
@@ -24,7 +26,8 @@ from wireloom.compiler.methods.probes import TracedProbe
 from wireloom.dynamics.loop.controls import Status
 from wireloom.ir.program import Variable
 from wireloom.run.driver import BetweenCalls, Chunk
-from wireloom.run.ensemble.chunk_result import ChunkResult, RowCollector
+from wireloom.run.ensemble.chunk_result import ChunkResult, Room
+from wireloom.run.ensemble.probing import NumpyProbes
 
 
 @dataclass
@@ -32,23 +35,25 @@ class _Present:
     """What the steps that need Python work on. It changes from one chunk to the next."""
 
     result: ChunkResult
-    collector: RowCollector | None = None
+    probes: NumpyProbes | None = None
     between: BetweenCalls | None = None
 
 
 class ChunkRoutine:
     """The routine of a `Chunk`. It serves one chunk after another.
 
-    `reducing` has the memory in which each traced probe reduces the rows. With `collects_rows`, Python gets them too.
+    `reducing` has the memory in which each traced probe reduces the rows.
     """
 
     def __init__(
-        self, chunk: Chunk, reducing: Mapping[TracedProbe, Memory], collects_rows: bool, most_batches: int
+        self, chunk: Chunk, reducing: Mapping[TracedProbe, Memory], has_numpy_probes: bool, most_batches: int
     ) -> None:
         job, memory, loop = chunk.job, chunk.memory, chunk.loop
         self._chunk = chunk
         self._present = present = _Present(ChunkResult(chunk.first, 0))
         self._reads = [Read(memory, variable) for variable in job.kept_finals]
+        spans = [place.span for place in job.build.assembly.recorded.values()]
+        self._recording = ReadRows(memory, loop.rows.table, spans, job.row_count)
         self._totals = {variable: np.zeros(most_batches) for variable in chunk.counters.values()}
 
         each_window: list[Step] = [
@@ -62,8 +67,10 @@ class ChunkRoutine:
             each_window += _asking_for(memory, loop.controls.fills_rows)
         for probe, own_memory in reducing.items():
             each_window += probe.reducer.steps(own_memory, chunk.window)
-        if collects_rows:
-            each_window.append(InPython(partial(_collect_rows, chunk, present)))
+        if spans:
+            each_window.append(self._recording)
+        if has_numpy_probes:
+            each_window.append(InPython(partial(_probe_in_numpy, chunk, present)))
 
         signs = [loop.replica.failures.code, *filter(job.kernel.uses, [loop.replica.stopped_by])]
         after_batch: list[Step] = [IfAny(memory, signs, partial(_note_endings, chunk, present))]
@@ -77,22 +84,25 @@ class ChunkRoutine:
         windows = job.row_count // chunk.window + 1
         self._routine = Routine(memory, windows, [Restart(memory), *chunk.inputs.steps], each_window, after_batch)
         # Python would have work in every round. With methods in Python, that is to look for an interrupt.
-        needs_python = collects_rows or job.build.signals.callbacks
+        needs_python = has_numpy_probes or job.build.signals.callbacks
         is_one_round = windows == 1 and chunk.count == job.replicas
         self._shortcut = None if needs_python or is_one_round else job.kernel.shortcut(self._routine)
 
     def run(
         self,
         result: ChunkResult,
-        finals: Sequence[np.ndarray],
-        collector: RowCollector | None,
+        room: Room,
+        probes: NumpyProbes | None,
         between: BetweenCalls | None,
     ) -> int:
-        """Run all batches, or those up to an error, and return how many. `finals` are (replica, element)."""
+        """Run all batches, or those up to an error, and return how many."""
         chunk, present = self._chunk, self._present
-        present.result, present.collector, present.between = result, collector, between
-        for step, values in zip(self._reads, finals, strict=True):
+        present.result, present.probes, present.between = result, probes, between
+        for step, values in zip(self._reads, room.finals, strict=True):
             step.values = values.reshape(chunk.batches, chunk.count, step.variable.size)
+        self._recording.values = [
+            rows.reshape(chunk.batches, chunk.count, rows.shape[1], math.prod(rows.shape[2:])) for rows in room.recorded
+        ]
         for batch in self._routine.run(chunk.batches, self._shortcut):
             chunk.batch = batch
             if result.error:
@@ -120,11 +130,11 @@ def _go_on(chunk: Chunk, present: _Present, batch: int, window: int, call: Call 
     chunk.run(present.between, call.status if call else None)
 
 
-def _collect_rows(chunk: Chunk, present: _Present, batch: int, window: int) -> None:
-    assert present.collector and chunk.batches == 1
+def _probe_in_numpy(chunk: Chunk, present: _Present, batch: int, window: int) -> None:
+    assert present.probes and chunk.batches == 1
     first_row = window * chunk.window
     if rows := min(chunk.window, chunk.job.row_count - first_row):
-        present.collector.add(chunk.memory.read_rows(chunk.loop.rows.table, rows), first_row)
+        present.probes.add(chunk.memory.read_rows(chunk.loop.rows.table, rows), first_row)
 
 
 def _note_endings(chunk: Chunk, present: _Present, batch: int) -> None:

@@ -1,7 +1,6 @@
 """Runs the chunks of an ensemble, each to its end, in memory that a thread keeps from one chunk to the next."""
 
 import threading
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,24 +8,19 @@ import numpy as np
 from wireloom.backends.interface import Memory
 from wireloom.compiler.methods.probes import TracedProbe
 from wireloom.run.driver import BetweenCalls, Chunk
-from wireloom.run.ensemble.chunk_result import ChunkResult, RowCollector
+from wireloom.run.ensemble.chunk_result import ChunkResult, Room
 from wireloom.run.ensemble.chunk_routine import ChunkRoutine
 from wireloom.run.ensemble.pieces import cuts_of, run_size
-from wireloom.run.ensemble.probing import reducers_of
+from wireloom.run.ensemble.probing import NumpyProbes, reducers_of
 from wireloom.run.ensemble.spans import Sizes
 from wireloom.run.job import Job
-
-
-def room_for_finals(job: Job, replicas: int) -> list[np.ndarray]:
-    """Return an array for each of a job's `kept_finals`, as (replica, element). Replicas are neighbours in memory."""
-    return [np.empty((variable.size, replicas)).T for variable in job.kept_finals]
 
 
 class Outlet(NamedTuple):
     """Where the chunks that run in the caller's process put some of what they give."""
 
-    finals: Sequence[np.ndarray]
-    """The room for the final values of all replicas."""
+    room: Room
+    """That of all replicas."""
     cut_short: dict[int, ChunkResult]
     """The finished batches of each chunk that has been interrupted, by its first replica."""
 
@@ -41,7 +35,6 @@ class ChunkRunner(threading.local):
         self._traced = list(reducers_of(job).values())
         traced_paths = {probe.path for probe in self._traced}
         self._numpy_paths = [path for path in job.build.assembly.probe_inputs if path not in traced_paths]
-        self._collects_rows = bool(self._numpy_paths or job.build.assembly.recorded)
         self._chunk: Chunk | None = None
         self._routine: ChunkRoutine | None = None
         self._reducing: dict[TracedProbe, Memory] = {}
@@ -52,28 +45,26 @@ class ChunkRunner(threading.local):
         job, outlet, result = self._job, self._outlet, ChunkResult(first, count)
         batch = min(self._sizes.batch, count) if self._sizes else count
         chunk, routine = self._started(first, batch, count // batch)
-        if outlet:
-            finals = [whole[first : first + count] for whole in outlet.finals]
-        else:
-            finals = result.finals = room_for_finals(job, count)
-        collector = RowCollector(job, result, self._numpy_paths) if self._collects_rows else None
+        room = outlet.room.part(first, count) if outlet else Room.of(job, count)
+        result.room = None if outlet else room
+        probes = NumpyProbes(job, cuts_of(job, count), self._numpy_paths) if self._numpy_paths else None
         try:
-            batches = routine.run(result, finals, collector, between)
+            batches = routine.run(result, room, probes, between)
         except BaseException:
             if outlet and chunk.batch:
-                outlet.cut_short[first] = self._completed(result, finals, chunk.batch)
+                outlet.cut_short[first] = self._completed(result, room, chunk.batch)
             raise
-        if collector:
-            collector.close()
-        return self._completed(result, finals, batches)
+        if probes:
+            result.summaries = probes.summaries()
+        return self._completed(result, room, batches)
 
-    def _completed(self, result: ChunkResult, finals: Sequence[np.ndarray], batches: int) -> ChunkResult:
+    def _completed(self, result: ChunkResult, room: Room, batches: int) -> ChunkResult:
         """Return a result with all that the first batches of this thread's chunk have given."""
         chunk, routine = self._chunk, self._routine
         assert chunk and routine
         count = result.count = batches * chunk.count
         result.ended = {name: values[:count] for name, values in result.ended.items()}
-        for values in finals if result.ended else ():
+        for values in room.finals if result.ended else ():
             values[:count][result.ended["failed"]] = np.nan
         self._add_summaries(chunk, result, batches)
         if self._job.settings.keep_final:
@@ -103,7 +94,7 @@ class ChunkRunner(threading.local):
             most = self._sizes.chunk // self._sizes.batch if self._sizes else 1
             for probe in self._traced:
                 self._reducing[probe] = probe.reducer.open(self._chunk.memory, table, self._cuts, job.row_count, most)
-            self._routine = ChunkRoutine(self._chunk, self._reducing, self._collects_rows, most)
+            self._routine = ChunkRoutine(self._chunk, self._reducing, bool(self._numpy_paths), most)
         return self._chunk, self._routine
 
     def _add_summaries(self, chunk: Chunk, result: ChunkResult, batches: int) -> None:

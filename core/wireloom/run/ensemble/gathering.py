@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from wireloom.host.threads import on_threads
 from wireloom.results.entity_logs import LogColumns, entity_tables
 from wireloom.results.result import Result
 from wireloom.run.driver import BetweenCalls, Chunk
-from wireloom.run.ensemble.chunk_result import ChunkResult
-from wireloom.run.ensemble.chunk_runner import ChunkRunner, Outlet, room_for_finals
+from wireloom.run.ensemble.chunk_result import ChunkResult, Room
+from wireloom.run.ensemble.chunk_runner import ChunkRunner, Outlet
 from wireloom.run.ensemble.pieces import piece_size
 from wireloom.run.ensemble.probing import SummaryTree, reducers_of
 from wireloom.run.ensemble.spans import Sizes, held_at_once, sizes_of, spans_of, thread_count
@@ -71,14 +72,10 @@ class _Gathered:
 
     def __init__(self, job: Job) -> None:
         self.job, self.count, self.replicas = job, 0, job.replicas or 1
-        assembly, self.t = job.build.assembly, job.all_times()
-        self.recorded = {
-            ref: np.empty((self.replicas, len(self.t), *at.shape)) for ref, at in assembly.recorded.items()
-        }
-        kept = job.kept_finals
-        check_fits(self.replicas * sum(v.size for v in kept), "The final values", "Set 'keep_final' to false.")
-        self.finals = dict(zip(kept, room_for_finals(job, self.replicas), strict=True))
-        self.outlet = Outlet(list(self.finals.values()), {})
+        self.t = job.all_times()
+        final_words = self.replicas * sum(variable.size for variable in job.kept_finals)
+        check_fits(final_words, "The final values", "Set 'keep_final' to false.")
+        self.outlet = Outlet(Room.of(job, self.replicas), {})
         # A merge has three summaries at once, the tree has one at each level, and each thread has more in the making.
         size, pieces = held_at_once(job), -(-job.runs_per_point // piece_size(job))
         threads = min(thread_count(job), -(-self.replicas // size))
@@ -93,12 +90,16 @@ class _Gathered:
         self.ended: dict[str, np.ndarray] = {}
 
     def store(self, done: ChunkResult) -> ChunkResult:
-        """Take a chunk's recordings and final values out of it. Any thread may do so, in any order of chunks."""
-        wholes = [*self.recorded.values(), *(self.finals.values() if done.finals else ())]
-        for whole, part in zip(wholes, [*done.recorded, *done.finals], strict=True):
-            whole[done.first : done.first + done.count] = part
-        done.recorded = []
-        done.finals = []
+        """Put a chunk's recordings and final values in their place. Any thread may do so, in any order of chunks."""
+        room, baseline = self.outlet.room.part(done.first, done.count), self.job.baseline
+        if done.room:
+            for whole, part in zip(chain(*room), chain(*done.room), strict=True):
+                whole[...] = part
+            done.room = None
+        if baseline is not None:
+            for rows, place in zip(room.recorded, self.job.build.assembly.recorded.values(), strict=True):
+                with np.errstate(invalid="ignore"):
+                    rows -= place.extract(baseline[: rows.shape[1]])
         return done
 
     def add(self, done: ChunkResult) -> None:
@@ -124,7 +125,9 @@ class _Gathered:
         self.count = span.stop
 
     def result(self) -> Result:
-        job, count, recorded = self.job, self.count, self.recorded
+        job, count = self.job, self.count
+        room = self.outlet.room.part(0, count)
+        recorded = dict(zip(job.build.assembly.recorded, room.recorded, strict=True))
         ended = {name: values[:count] for name, values in self.ended.items()}
         stopped_by: Any = np.broadcast_to(np.array(None), count)
         t_final: Any = np.broadcast_to(job.settings.t_end or 0.0, count)
@@ -136,9 +139,9 @@ class _Gathered:
         return make_result(
             job,
             self.t,
-            lambda ref: recorded[ref][:count],
+            recorded.__getitem__,
             self.summaries.total() or summarize(job, nobody),
-            {variable: values[:count] for variable, values in self.finals.items()} if job.settings.keep_final else None,
+            dict(zip(job.kept_finals, room.finals, strict=True)) if job.settings.keep_final else None,
             self.events,
             count,
             t_final=t_final,
@@ -167,6 +170,6 @@ def run_ensemble(job: Job, progress: Progress) -> Result:
         raise
     except KeyboardInterrupt:
         if part := gathered.outlet.cut_short.get(gathered.count):
-            gathered.add(part)
+            gathered.add(gathered.store(part))
         raise Interrupted(gathered.result()) from None
     return gathered.result()

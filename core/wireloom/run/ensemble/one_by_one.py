@@ -6,7 +6,9 @@ import numpy as np
 
 from wireloom.errors import SimulationError
 from wireloom.run.driver import BetweenCalls
-from wireloom.run.ensemble.chunk_result import ChunkResult, RowCollector
+from wireloom.run.ensemble.chunk_result import ChunkResult, Room
+from wireloom.run.ensemble.pieces import cuts_of
+from wireloom.run.ensemble.probing import NumpyProbes
 from wireloom.run.job import Job
 from wireloom.run.live.simulation import Simulation
 
@@ -63,15 +65,15 @@ def run_one_by_one(job: Job, first: int, count: int, between: BetweenCalls | Non
                 final[place] = values
         if between:
             between(run.chunk)
-    collector = RowCollector(job, done, list(assembly.probe_inputs))
+    probes = NumpyProbes(job, cuts_of(job, count), list(assembly.probe_inputs))
     if len(table):
-        collector.add(table, 0)
-    collector.close()
+        probes.add(table, 0)
+    done.summaries = probes.summaries()
+    recorded = [location.extract(table.transpose(2, 0, 1)) for location in assembly.recorded.values()]
+    done.room = Room(recorded, [finals[variable] for variable in job.kept_finals])
     if failed.any() or stops.any():
         done.ended = {"failed": failed, "stopped_by": stops, "t_final": ends}
-    if job.settings.keep_final:
-        done.finals = list(finals.values())
-    else:
+    if not job.settings.keep_final:
         done.events = []
     done.stats = dict(stats)
     return done

@@ -52,16 +52,20 @@ class NumpyProbes:
         places = leaves(job.build.assembly.probe_inputs) if paths else []
         self._column = next((place.span.start for place in places if math.prod(place.shape)), None)
 
-    def valid_counts(self, rows: np.ndarray) -> np.ndarray | None:
+    def _valid_counts(self, rows: np.ndarray) -> np.ndarray | None:
         """Return how many rows each replica has before it fails, or None if none fails. Only then is an input NaN."""
         if self._column is None or not np.isnan(rows[-1, self._column]).any():
             return None
         return np.count_nonzero(~np.isnan(rows[:, self._column]), axis=0)
 
-    def add(self, rows: np.ndarray, valid_counts: np.ndarray | None) -> None:
-        """Summarize rows shaped (time, element, replica)."""
+    def add(self, rows: np.ndarray, first_row: int) -> None:
+        """Summarize rows shaped (time, element, replica). Those of a replica that has failed are NaN."""
         if not self._paths:
             return
+        valid_counts = self._valid_counts(rows)
+        if (baseline := self._job.baseline) is not None:
+            with np.errstate(invalid="ignore"):
+                rows = rows - baseline[first_row : first_row + len(rows), :, None]
         points, runs, piece = self._cuts
         by_point = rows.reshape(*rows.shape[:2], points, runs).transpose(2, 0, 1, 3)
         for windows, start in zip(self._windows, range(0, runs, piece), strict=True):

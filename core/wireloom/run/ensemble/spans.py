@@ -75,9 +75,9 @@ def _needs_python_in_each_batch(job: Job) -> bool:
     loop, assembly = job.loop, job.build.assembly
     has_tables = bool(loop.event_log or loop.rings or loop.moves)
     calls_python = job.has_processes or bool(job.build.signals.callbacks)
-    takes_rows = bool(assembly.recorded) or len(reducers_of(job)) < len(assembly.probe_inputs)
+    has_numpy_probes = len(reducers_of(job)) < len(assembly.probe_inputs)
     may_stop = job.kernel.uses(loop.replica.stopped_by)
-    return has_tables or calls_python or takes_rows or may_stop or job.settings.executor is not None
+    return has_tables or calls_python or has_numpy_probes or may_stop or job.settings.executor is not None
 
 
 def _numbers_per_replica(job: Job) -> float:
