@@ -30,7 +30,7 @@ STREAMING_FIRST_BUDGET = 512
 CHUNK_WORDS = 2**21
 """The most state that one memory holds, so that it stays in the last level of the cache."""
 LARGEST_CHUNK = 16384
-"""The Python around a chunk holds the GIL, so a chunk is large. Its results should still fit in the cache."""
+"""Where Python serves each batch, it holds the GIL, so a batch is large. Its results should still fit in the cache."""
 BATCH_PACKS = 32
 """A batch is small, so that it stays in the cache of one core. So many packs share what depends on time alone."""
 REFILLED_BATCH_PACKS = 256

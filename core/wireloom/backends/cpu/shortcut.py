@@ -31,7 +31,7 @@ from wireloom.backends.routine import (
 from wireloom.ir.program import Variable
 
 Integers = tuple[int, ...]
-"""Fields in the relay's order. Plain tuples are quicker to make than its named ones, and each chunk makes dozens."""
+"""Fields in the relay's order. Each thread makes dozens under the GIL, and plain tuples are the quickest to make."""
 _NOWHERE = Words(0, 0, 0, 0, 0, 0, 0)
 
 
@@ -104,18 +104,15 @@ class RelayedRoutine:
         """Let the `Words` at a place in the table be those of an array of (batch, replica, row, element)."""
         per_batch, per_replica, per_row, per_element = values.strides
         per_pack = per_replica * self._errand.lanes
-        words = array(
-            "q", (address_of(values), per_batch, window * per_row, per_pack, per_row, per_element, per_replica)
-        )
-        self._table[place : place + len(words)] = words
+        words = address_of(values), per_batch, window * per_row, per_pack, per_row, per_element, per_replica
+        self._table[place : place + len(words)] = array("q", words)
 
     def take_from(self, first_round: int) -> Place:
         errand = self._errand
         errand.first_round = first_round
         status = self._code.call(self._errand_at)
-        return Place(
-            errand.last_round, errand.next_step, Call(status, errand.call_nanoseconds / 1e9) if status else None
-        )
+        call = Call(status, errand.call_nanoseconds / 1e9) if status else None
+        return Place(errand.last_round, errand.next_step, call)
 
 
 def _check(values: np.ndarray, variable: Variable, span: slice, *first_axes: int) -> None:
