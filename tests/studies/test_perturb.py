@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from study_diagrams import diagram
 
 import wireloom as wl
+from wireloom_blocks import Integrator
 
 LINEAR = """
 w = { type = "WhiteNoise" }
@@ -82,3 +83,22 @@ def test_a_draw_in_a_reset_counts_in_both_linear_studies():
     run = {"t_end": 2.5, "replicas": 4, "seed": 2}
     assert_allclose(6 + wl.perturb(d, True, **run).delta.final["k"], d.run(**run).final["k"])
     assert wl.propagate(d, t_end=2.5).var["k"][-1] == pytest.approx(2 * 3)
+
+
+@pytest.mark.parametrize("record", [None, ["x"]])
+def test_the_replicas_run_their_setup_and_the_nominal_run_does_not(record):
+    def double_the_gain_halfway(sim):
+        def process():
+            yield sim.env.timeout(0.5)
+            sim.set("gain", 2.0)
+
+        sim.env.process(process())
+
+    d = wl.Diagram(parameters={"k": {"uniform": [1, 2]}, "gain": 1.0}, settings={"t_end": 1, "dt": 0.01, "seed": 1})
+    d.add("x", Integrator(initial=1), inputs=["-k*gain*x"])
+    delta = wl.perturb(d, replicas=3, threads=1, setup=double_the_gain_halfway, record=record).delta
+    exact = np.exp(-1.5 * delta.parameters["k"]) - np.exp(-1.5)
+    assert_allclose(delta.final["x"], exact, atol=1e-7)
+    assert list(delta) == (record or [])
+    if record:
+        assert_allclose(delta["x"][:, -1], exact, atol=1e-7)

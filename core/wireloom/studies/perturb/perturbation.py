@@ -66,7 +66,9 @@ def perturb(diagram: Subject, linear: bool = False, **settings: Any) -> Perturba
         study = replace(study, smoothed=_fine_roundings(single.updated(record=study.settings.record or ())))
 
     passes = (RefuseUnaveraged("perturb"), LinearDepartures()) if linear else ()
-    build = study.build(*passes, ensemble=True)
+    if study.settings.setup:  # Each replica is a single run, but records only what an ensemble does.
+        study = study.updated(record=study.settings.record or (), envelope=False)
+    build = study.build(*passes, ensemble=not study.settings.setup)
     # A grid of one point also runs a single replica, or a replay, as an ensemble.
     grid = Grid.of(study.settings, study.flat.parameters, {})
     job = grid.job(build, study.settings_with_end(build), study.flat.parameters)
