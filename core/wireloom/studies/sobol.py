@@ -94,7 +94,7 @@ def sobol(diagram: Subject, cost: str, **settings: Any) -> SobolIndices:
     if runs >= MAX_REPLICAS:
         raise DiagramError(f"That takes {runs:,} runs, but the limit is {MAX_REPLICAS - 1:,}. Use fewer replicas.")
     study, added = Cost.added_to(study, cost)
-    build = study.build(ensemble=not (study.flat.has_processes or study.settings.setup))
+    build = study.build(ensemble=study.runs_in_lanes)
     job = Job(build, study.settings_with_end(build), study.flat.parameters, runs)
     job.numbering = _Design(size, dimensions, job.seed)
     job.check_values()

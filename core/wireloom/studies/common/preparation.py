@@ -87,6 +87,15 @@ class Study:
         """Return the study with some settings changed."""
         return replace(self, settings=self.settings.updated(**settings))
 
+    @property
+    def runs_in_lanes(self) -> bool:
+        """Whether replicas can share a kernel. With SimPy processes or `setup`, each is a single run."""
+        return not (self.flat.has_processes or self.settings.setup)
+
+    def for_replicas(self) -> Self:
+        """Return the study in which replicas record only what an ensemble does, even if each is a single run."""
+        return self if self.runs_in_lanes else self.updated(record=self.settings.record or (), envelope=False)
+
     def without_ensemble(self) -> Self:
         """Return the study for one run, without the settings and the probes that only replicas need."""
         return self.without_probes().updated(**dict.fromkeys(ENSEMBLE_SETTINGS))

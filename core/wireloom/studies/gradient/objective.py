@@ -64,7 +64,7 @@ class Objective:
     @cached_property
     def plain_build(self) -> Build:
         """The build that gives only values."""
-        return self.study.build(ensemble=not (self.study.flat.has_processes or self.study.settings.setup))
+        return self.study.build(ensemble=self.study.runs_in_lanes)
 
     @cached_property
     def _forward_pass(self) -> WithDirections:

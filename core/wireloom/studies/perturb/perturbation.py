@@ -66,9 +66,8 @@ def perturb(diagram: Subject, linear: bool = False, **settings: Any) -> Perturba
         study = replace(study, smoothed=_fine_roundings(single.updated(record=study.settings.record or ())))
 
     passes = (RefuseUnaveraged("perturb"), LinearDepartures()) if linear else ()
-    if study.settings.setup:  # Each replica is a single run, but records only what an ensemble does.
-        study = study.updated(record=study.settings.record or (), envelope=False)
-    build = study.build(*passes, ensemble=not study.settings.setup)
+    study = study.for_replicas()
+    build = study.build(*passes, ensemble=study.runs_in_lanes)
     # A grid of one point also runs a single replica, or a replay, as an ensemble.
     grid = Grid.of(study.settings, study.flat.parameters, {})
     job = grid.job(build, study.settings_with_end(build), study.flat.parameters)

@@ -38,11 +38,9 @@ def sweep(diagram: Subject, values: Mapping[str, Any], **settings: Any) -> Resul
     if len(plain) < len(listed):
         study = with_proxies(study, diagram_of(diagram), proxies, _in_lanes(axes))
     _refuse_swept_probes(study.flat, axes)
-    in_lanes = not (study.flat.has_processes or study.settings.setup)
-    if not in_lanes:  # Each run is a single one, but records only what an ensemble does.
-        study = replace(study, settings=study.settings.updated(record=study.settings.record or (), envelope=False))
+    study = study.for_replicas()
     grid = Grid.of(study.settings, study.flat.parameters, axes)
-    build = study.build(ensemble=in_lanes)
+    build = study.build(ensemble=study.runs_in_lanes)
     job = grid.job(build, study.settings_with_end(build), study.flat.parameters)
     result = grid.run(job)
     # A field is listed under its own name, not under the name of its proxy.
