@@ -89,7 +89,9 @@ class Integration:
         context.store(context.now(context.system.before_steps))
         self._pass_time_events()
         next_instant = self._find_next_instant()
-        self._tick_grid()
+        if self.grid:
+            with when(context.is_due(self.grid), rare=True):  # The step that led here has usually ticked it.
+                self.grid.tick()
         self.next_instant.set(next_instant)
         if delays:
             delays.step_limit.set(next_instant)
@@ -139,10 +141,6 @@ class Integration:
         clocks = [*self._instant.clocks, *([recorder.clock] if recorder.records else [])]
         until = fold(smaller, [clock.next.get() for clock in clocks], context.controls.horizon.get())
         return where(context.is_at(Stage.ARRIVED), context.just_before(until), -np.inf)
-
-    def _tick_grid(self) -> None:
-        if self.grid:
-            self.grid.tick(self._context.is_due(self.grid))
 
     def ticks(self) -> Node:
         """Return how many instants of the quickest clock have passed."""
@@ -230,7 +228,8 @@ class Integration:
             replica.rejections.set(replica.rejections.get() + 1)
         with when(accepted):
             self._accept(t, step)
-        self._tick_grid()
+        if self.grid:
+            self.grid.tick(context.is_due(self.grid))
         context.store(context.now(context.system.after_steps))
         if context.departures:
             context.departures.after_step(step.end - t)
