@@ -2,12 +2,14 @@
 
 It compiles for the host the same LLVM text that would become PTX. It is stricter than the driver:
 fresh memory holds rubbish, and a copy or a store outside an allocation, or a call outside the context, is an error.
+Work on a stream is put off until its thread waits for it.
 """
 
 import ctypes
 import enum
 import subprocess
 import threading
+from functools import partial
 from importlib.metadata import PackageNotFoundError, files
 
 import numpy as np
@@ -17,6 +19,10 @@ from wireloom.backends.gpu import backend, device, entry, ptx
 from wireloom.backends.llvm import jit
 
 Status = enum.Enum("Status", ["CUDA_SUCCESS", "CUDA_ERROR_OUT_OF_MEMORY", "CUDA_ERROR_LAUNCH_FAILED"])
+Attribute = enum.Enum(
+    "Attribute",
+    ["CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT", "CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO"],
+)
 OK = Status.CUDA_SUCCESS
 RUBBISH = 0x7FF4DEADBEEF0123
 MARGIN = 512
@@ -67,10 +73,14 @@ def on_host(text):
 class HostDriver:
     """The functions of `cuda.bindings.driver` that Wireloom calls."""
 
+    CU_STREAM_PER_THREAD = 2
+    CUdevice_attribute = Attribute
+
     def __init__(self):
         self.sources = {}
+        self.host_buffers = []
         self.allocations = {}
-        self.free_bytes = 2**32
+        self.total_bytes = self.free_bytes = 2**32
         self.least_free_bytes = self.free_bytes
         self.launches_left = np.inf
         self.downloaded_bytes = 0
@@ -92,6 +102,12 @@ class HostDriver:
 
     def cuDeviceGet(self, ordinal):
         return OK, ordinal
+
+    def cuDeviceTotalMem(self, ordinal):
+        return OK, self.total_bytes
+
+    def cuDeviceGetAttribute(self, attribute, ordinal):
+        return OK, 2
 
     def cuDevicePrimaryCtxRetain(self, ordinal):
         return OK, ordinal + 1
@@ -119,6 +135,11 @@ class HostDriver:
             self.least_free_bytes = min(self.least_free_bytes, self.free_bytes)
         return self._status(), address
 
+    def cuMemAllocHost(self, size):
+        buffer = np.full(size // 8, RUBBISH)
+        self.host_buffers.append(buffer)
+        return self._status(), buffer.ctypes.data
+
     def cuMemFree(self, address):
         with self._lock:
             self.free_bytes += self.allocations.pop(int(address))[1]
@@ -130,22 +151,30 @@ class HostDriver:
         owners = [context for start, (_, length, context) in spans if start <= address <= start + length - size]
         assert owners == self._thread.contexts[-1:], "not within an allocation of this context"
 
-    def cuMemsetD32(self, address, value, count):
+    def _enqueue(self, stream, work, *args):
+        assert stream == self.CU_STREAM_PER_THREAD
+        vars(self._thread).setdefault("queue", []).append(partial(work, *args))
+        return (self._status(),)
+
+    def cuStreamSynchronize(self, stream):
+        assert stream == self.CU_STREAM_PER_THREAD
+        for work in vars(self._thread).pop("queue", []):
+            work()
+        return (self._status(),)
+
+    def cuMemsetD32Async(self, address, value, count, stream):
         assert value == 0
         self._check_span(address, 4 * count)
-        ctypes.memset(address, 0, 4 * count)
-        return (self._status(),)
+        return self._enqueue(stream, ctypes.memset, address, 0, 4 * count)
 
-    def cuMemcpyHtoD(self, target, source, size):
+    def cuMemcpyHtoDAsync(self, target, source, size, stream):
         self._check_span(target, size)
-        ctypes.memmove(target, source, size)
-        return (self._status(),)
+        return self._enqueue(stream, ctypes.memmove, target, source, size)
 
-    def cuMemcpyDtoH(self, target, source, size):
+    def cuMemcpyDtoHAsync(self, target, source, size, stream):
         self._check_span(source, size)
-        ctypes.memmove(target, source, size)
         self.downloaded_bytes += size
-        return (self._status(),)
+        return self._enqueue(stream, ctypes.memmove, target, source, size)
 
     def cuModuleLoadData(self, image):
         with self._lock:
@@ -164,15 +193,14 @@ class HostDriver:
         assert len(values) == len(entry.PARAMETERS) and all(ctypes.sizeof(kind) == 8 for kind in types)
         header = np.array([threads, x * threads, *values], np.int64)
         self.on_launch()
+        return self._enqueue(stream, self._run, function, header)
+
+    def _run(self, function, header):
         with self._lock:
             self.launches_left -= 1
             function.call(header.ctypes.data)
             for words, _, _ in list(self.allocations.values()):
                 assert (words[:MARGIN] == RUBBISH).all() and (words[-MARGIN:] == RUBBISH).all()
-        return (OK,)
-
-    def cuCtxSynchronize(self):
-        return (self._status(),)
 
 
 def install(monkeypatch):

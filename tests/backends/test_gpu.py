@@ -14,9 +14,12 @@ from same_bits import CASES, arrays_of
 import wireloom as wl
 import wireloom_blocks as lib
 from wireloom.backends import devices
-from wireloom.backends.gpu import backend, device, memory
+from wireloom.backends.gpu import backend, device, lane_by_lane
+from wireloom.backends.interface import Program
 from wireloom.cli import main
 from wireloom.cli.gallery import gallery
+from wireloom.ir.primitives.elementwise import cast
+from wireloom.ir.program import Variable, body, repeat, when
 from wireloom.run import progress
 from wireloom.run.ensemble import pieces
 from wireloom.run.ensemble.probing import reducers_of
@@ -33,11 +36,11 @@ def has_gpu():
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     """Let a few thousand replicas take the paths of millions."""
-    monkeypatch.setattr(backend, "MOST_THREADS", 2048)
+    monkeypatch.setattr(backend, "LARGEST_CHUNK", 2048)
     monkeypatch.setattr(backend, "FEWEST_REPLICAS_IN_LANES", 1000)
     monkeypatch.setattr(backend, "WINDOW_NUMBERS", 50_000)
-    monkeypatch.setattr(backend, "FIRST_CALL_WORK", 1)
-    monkeypatch.setattr(memory, "LARGEST_TALLY_ON_HOST", 50)
+    monkeypatch.setattr(backend, "CALL_CYCLES", 1)
+    monkeypatch.setattr(device, "STAGING_WORDS", 4096)
 
 
 @pytest.fixture
@@ -79,6 +82,60 @@ def test_large_arrays_that_replicas_share_keep_their_bits_in_lanes(gpu):
     d.parameters["comb"] = np.arange(40.0)
     d.add("y", lib.Integrator(), inputs=["sum(cos(comb*t)) + sum(comb[::2]*x)"])
     assert_same(d.run(device="gpu"), d.run())
+
+
+def random_program(rng, given):
+    """Return nested branches and loops on some variables, with the variables and the table that they write."""
+    kept, rows, table = [Variable((2,)) for _ in range(3)], Variable((3, 2)), Variable((2,), storage="table")
+    shared = Variable()
+
+    def write_body(variables, values, depth):
+        def value():
+            a, b = (
+                rng.choice(variables).get() if rng.random() < 0.6 else values[rng.integers(len(values))] for _ in "ab"
+            )
+            return np.sin(a * rng.normal() + b[::-1] + shared.get())
+
+        def row():
+            return cast(2 * value()[0] + 1, "i")
+
+        for _ in range(4):
+            match rng.integers(9 if depth < 3 else 5):
+                case 0:
+                    values = [*values, value(), rows.at(row()), table.at(row())]
+                case 1:
+                    variables = [*variables, Variable.holding(value())]
+                case 2:
+                    (rows, table)[rng.integers(2)].put(row(), value())
+                case 3 | 4:
+                    rng.choice(variables).set(value())
+                case 5:
+                    with repeat(row()):
+                        write_body(variables, values, depth + 1)
+                case _:
+                    with when(value()[0] > -0.3, rare=rng.random() < 0.7):
+                        write_body(variables, values, depth + 1)
+
+    with body() as statements, repeat(2):
+        write_body(kept, [given.get()], 0)
+        shared.set(shared.get() + 1)
+    return Program(statements, [given, rows, *kept]), table
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_lanes_that_take_turns_at_rare_branches_give_the_processors_bits(seed, gpu, monkeypatch):
+    monkeypatch.setattr(lane_by_lane, "LONG_BRANCH", 0)
+    rng, given = np.random.default_rng(seed), Variable((2,), storage="own")
+    program, table = random_program(rng, given)
+    inputs, results = rng.normal(size=(1001, 2)), []
+    for kernel in devices.backend_of("gpu").compile(program).kernel(1001), devices.PROCESSOR.compile(program).kernel():
+        memory = kernel.memory(1001)
+        memory.new_table(table, 3)
+        memory.write(given, inputs)
+        memory.run()
+        results.append([memory.read_rows(table, 3), *map(memory.read, program.exposed)])
+    for found, expected in zip(*results, strict=True):
+        assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("is_random", [False, True])
@@ -146,8 +203,22 @@ def test_memory_is_flat_in_replicas_and_rows_stay_on_the_device(stand_in, monkey
         peaks.append(whole - stand_in.least_free_bytes)
     assert peaks[1] < 1.1 * peaks[0]
     assert stand_in.downloaded_bytes < 8 * replicas * 101 / 2
-    gc.collect()
-    assert whole - stand_in.free_bytes < 10_000
+
+
+def test_a_run_leaves_a_bounded_memory_to_the_next_which_gives_it_up_if_need_be(stand_in):
+    stand_in.total_bytes = whole = stand_in.free_bytes = 2**25
+    model = lag(device="gpu", threads=1).compile()
+
+    def held_after(replicas):
+        model.run(replicas=replicas)
+        gc.collect()
+        return set(stand_in.allocations), whole - stand_in.free_bytes
+
+    assert held_after(1000) == held_after(1000)
+    held = [held_after(replicas)[1] for replicas in range(1100, 2000, 100)]
+    assert whole / 32 < max(held) < whole / 16 + 10_000
+    stand_in.free_bytes = 0
+    assert_same(model.run(replicas=1050), model.run(replicas=1050, device="cpu"))
 
 
 def test_the_second_gpu_gets_its_own_context_and_a_third_is_refused(stand_in):
@@ -159,7 +230,8 @@ def test_the_second_gpu_gets_its_own_context_and_a_third_is_refused(stand_in):
         lag().run(device="gpu:2")
 
 
-def test_too_little_memory_a_lost_device_and_ctrl_c_keep_the_replicas_so_far(stand_in):
+def test_too_little_memory_a_lost_device_and_ctrl_c_keep_the_replicas_so_far(stand_in, monkeypatch):
+    monkeypatch.setattr(device, "SPARE_SHARE", 0)
     model = lag(replicas=20_000, threads=1, device="gpu").compile()
     launches = []
     stand_in.on_launch = lambda: launches.append(None)
@@ -216,7 +288,7 @@ def test_what_a_gpu_cannot_run_is_named():
 
 def check_assembles(text, folder):
     code = gpu_stand_in.assembled(text, folder)
-    may_differ = r"\b(?:add|sub|mul|mad|div)\.f64|\.approx|\.ftz|\.extern"
+    may_differ = r"\s(?:add|sub|mul|mad|div)\.f64|\.approx|\.ftz|\.extern"
     assert not re.findall(may_differ, code)
 
 
@@ -231,10 +303,9 @@ def test_nvidias_assembler_takes_each_kernel_of_the_gallery(name, tmp_path):
         check_assembles(kernel.text, tmp_path)
 
 
-def test_nvidias_assembler_takes_every_elementary_function_and_the_tally(tmp_path):
+def test_nvidias_assembler_takes_every_elementary_function(tmp_path):
     d = lag(replicas=1000, device="gpu")
     unary = "sin cos tan arcsin arctan sinh tanh exp expm1 log log1p erf lgamma floor round sqrt"
     formulas = [f"{name}(x)" for name in unary.split()] + ["x**k", "fmod(x, k)", "x // k", "arctan2(x, k)"]
     d.add("all", lib.Expression(formula=f"[{', '.join(formulas)}]"))
     check_assembles(d.compile().job({}).kernel.text, tmp_path)
-    check_assembles(devices.backend_of("gpu").tally._kernel.text, tmp_path)

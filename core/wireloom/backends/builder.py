@@ -315,6 +315,8 @@ class Entry(ABC):
     scratch_interleaving: Interleaving | None = None
     has_brief_calls = False
     """A call does so little that it uses the state where it lies, and does not load and store it all."""
+    saves_registers = False
+    """The state that the main loop seldom uses stays where it lies."""
 
     def interleaving(self) -> Interleaving | None:
         """Return how the packs' states and tables lie in each other, or None if they lie one after another.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from wireloom.backends.builder import Builder, Instruction, Value
+from wireloom.backends.lanes import OF_LANE
 from wireloom.ir.node import CONSTANT, Node, Primitive, symbol
 from wireloom.ir.primitives import elementwise as e
 from wireloom.ir.primitives.callbacks import LIKE
@@ -109,6 +110,7 @@ _RULES: dict[Primitive, Callable[..., Value]] = {
     e.TO_INT: _to_int,
     e.STOP_GRADIENT: _first_argument,
     e.APART: _first_argument,
+    OF_LANE: lambda builder, value, lane: builder.extract(value, lane),
     LIKE: _first_argument,
 }
 """The other primitives that have no expansion. A rule takes the builder and the arguments."""

@@ -9,6 +9,7 @@ from wireloom.backends.array_emitter import ArrayAddress, ArrayEmitter
 from wireloom.backends.builder import ORIGIN, Area, Buffer, Builder, Entry, Index, Local, Value
 from wireloom.backends.constants import Constants
 from wireloom.backends.folds import FoldEmitter
+from wireloom.backends.lanes import LANE_NUMBER
 from wireloom.backends.lowering import Branch, Compute, Definition, EachPack, Lowered, WhileLoop, lower
 from wireloom.backends.memory_layout import MemoryLayout, assign_slots, whole_lines
 from wireloom.backends.plan import Plan
@@ -33,16 +34,18 @@ def emit_program(
     replicas_move: bool = False,
     beside: MemoryLayout | None = None,
     only_for_exposed: bool = False,
+    adapted: Callable[[list[Lowered]], list[Lowered]] | None = None,
 ) -> MemoryLayout:
     """Write the body of a kernel for packs of `lanes` replicas, and return the layout of the memory that it needs.
 
     The `exposed` variables have memory even if the program does not use them. If `replicas_move`, the caller may copy
     a replica's state into any lane of any pack, and its tables stay behind. A program `beside` another works on
     that one's variables and tables, and its layout serves both. With `only_for_exposed`, the caller reads no other
-    variables, so all that has no effect on those is left out.
+    variables, so all that has no effect on those is left out. `adapted` is a pass of the target's own.
     """
     has_vectors = builder.register_width > 1
     lowered = pruned(lower(statements), exposed) if only_for_exposed else lower(statements)
+    lowered = adapted(lowered) if adapted else lowered
     plan = Plan(lowered, lanes, has_vectors, may_group=not entry.scratch_interleaving, replicas_move=replicas_move)
     layout = beside or _layout_of_variables(plan, exposed, p.Variable((), "i", "own") if replicas_move else None)
     emitter = _StatementEmitter(builder, entry, plan, layout)
@@ -137,7 +140,8 @@ class _StatementEmitter:
         lanes, storage = plan.lanes_of(variable), variable.storage
         carried = plan.is_carried(variable)
         in_memory = carried or plan.is_large(variable) or variable in plan.indexed or storage in ("shared", "own")
-        in_memory = in_memory or variable in plan.crowded_out or (storage == "kept" and self.entry.has_brief_calls)
+        is_seldom_used = self.entry.has_brief_calls or (self.entry.saves_registers and variable not in plan.often_used)
+        in_memory = in_memory or variable in plan.crowded_out or (storage == "kept" and is_seldom_used)
         if variable.is_table:
             self.buffers[variable] = Buffer(
                 self.tables[variable], variable.kind, plan.lanes if storage == "table" else 1
@@ -260,6 +264,8 @@ class _StatementEmitter:
         elif node in self.plan.siblings:
             if node is self.plan.siblings[node][-1]:
                 FoldEmitter(arrays, node).emit_with_siblings()
+        elif node.op is LANE_NUMBER:
+            arrays.keep(node, [self.builder.assemble(list(map(self.builder.literal, range(self.plan.lanes))))])
         elif node.op is REDUCE:
             FoldEmitter(arrays, node, self._parts.get(node, 1)).emit()
         elif node.op not in (p.READ, p.INPUT):

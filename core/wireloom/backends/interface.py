@@ -52,6 +52,8 @@ class Program:
     """The variables that the caller may read or write, even if the statements do not."""
     status: Variable | None = None
     """An integer of flags, by which each replica says what it needs before the next call."""
+    counts: Sequence[Variable] = ()
+    """Scalar floats of which the caller often asks for `any` or the `total`. Each holds a whole number from 0 on."""
     state_size: int = 0
     """How many numbers a replica works on at each step."""
     has_adaptive_steps: bool = False
@@ -116,6 +118,10 @@ class Memory(ABC):
     @abstractmethod
     def read(self, variable: Variable) -> np.ndarray:
         """Return a copy of a variable, as (replica, *shape)."""
+
+    def read_into(self, variable: Variable, target: np.ndarray) -> None:
+        """Copy a variable to an array of floats, as (replica, element)."""
+        target[...] = self.read(variable).reshape(target.shape)
 
     @abstractmethod
     def write(

@@ -11,8 +11,13 @@ from wireloom.backends.lowering import (
     written_by,
 )
 from wireloom.ir import program as p
-from wireloom.ir.node import Node
+from wireloom.ir.node import Node, Primitive
 from wireloom.ir.primitives.elementwise import APART
+
+LANE_NUMBER = Primitive("lane_number")
+"""The number of each lane."""
+OF_LANE = Primitive("of_lane", elementwise=True)
+"""(value, number): what a small value is in the lane with that number. So it is uniform."""
 
 
 class LaneAnalysis:
@@ -52,7 +57,9 @@ class LaneAnalysis:
                     is_read = node.op in (p.READ, p.INPUT)
                     if is_read and (node.attr in varying or node.attr.storage in self._always_varying):
                         varying.update((node, node.attr))
-                    elif not varying.isdisjoint(node.args):
+                    elif node.op is OF_LANE:
+                        self.in_step = False
+                    elif node.op is LANE_NUMBER or not varying.isdisjoint(node.args):
                         varying.add(node)
                 case p.Declare(variable):
                     declared_depths[variable] = depth

@@ -119,7 +119,8 @@ class _LoweredBody:
         return _LoweredBody([], self.copies.copy(), self.by_operation.copy())
 
 
-def _with_args(node: Node, args: Iterable[Node]) -> Node:
+def with_args(node: Node, args: Iterable[Node]) -> Node:
+    """Return a copy of a node with other arguments, which is not simplified."""
     return Node(node.op, tuple(args), node.attr, node.shape, node.kind)
 
 
@@ -169,7 +170,7 @@ class _Lowering:
         """Add the nodes that a statement needs to a body, and return the statement on their copies."""
         match statement:
             case p.Read(node):
-                body.copies[node] = _with_args(node, [self._place(arg, body) for arg in node.args])
+                body.copies[node] = with_args(node, [self._place(arg, body) for arg in node.args])
                 return Compute(body.copies[node])
             case p.Assign(values):
                 placed = self._place_all(list(values.values()), body)
@@ -221,7 +222,7 @@ class _Lowering:
         tests = [arg for arg in condition.args if arg.size > SMALL and arg.op is NOT_EQUAL and arg in branch.copies]
         differences = [arg for test in tests for arg in test.args if arg.op is SUBTRACT]
         for node in differences + tests:
-            branch.copies[node] = _with_args(node, [branch.copies[arg] for arg in node.args])
+            branch.copies[node] = with_args(node, [branch.copies[arg] for arg in node.args])
             branch.statements.append(Compute(branch.copies[node]))
 
     def _place(self, root: Node, body: _LoweredBody) -> Node:
@@ -296,7 +297,7 @@ class _Lowering:
             self.lower_into(body, statements)
             body.by_operation[key] = self._place(result, body)
             return body.by_operation[key]
-        copy = _with_args(node, args)
+        copy = with_args(node, args)
         if self.invariant.issuperset(args):
             self.invariant.add(copy)
             body = self.outside_loops or body

@@ -4,6 +4,7 @@ from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from wireloom.backends.lanes import LaneAnalysis
@@ -139,8 +140,8 @@ class Plan:
         """The small arrays whose neighbouring elements share a vector."""
         self.definitions = [statement for statement in statements if isinstance(statement, Definition)]
         may_group = may_group and not self.definitions
-        loops = [statement for statement in statements if isinstance(statement, WhileLoop)]
-        often_used = _often_used([*loops] or statements) if analysis.in_step else ()
+        self._ungrouped = statements
+        often_used = self.often_used if analysis.in_step else ()
         pack_words = lanes * sum(variable.size for variable in often_used if variable in self.varying)
         packs_in_cache = max(CACHED_WORDS // (pack_words + 1), 1)
         self.group_size = min(packs_in_cache, LARGEST_GROUP) if analysis.in_step and may_group else 1
@@ -184,6 +185,12 @@ class Plan:
         """The nodes whose memory is free after each statement."""
         self._uses: dict[Node, list[_Use]] = defaultdict(list)
         self._plan_backwards()
+
+    @cached_property
+    def often_used(self) -> set[p.Variable]:
+        """The variables that the main loop uses outside its rare branches."""
+        loops: list[Lowered] = [statement for statement in self._ungrouped if isinstance(statement, WhileLoop)]
+        return _often_used(loops or self._ungrouped)
 
     def is_large(self, array: Node | p.Variable) -> bool:
         """Tell whether an array is computed by a loop over memory, and not in registers."""

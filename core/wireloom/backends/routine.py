@@ -61,7 +61,7 @@ class Read:
     span: ClassVar[slice] = slice(None)
 
     def take(self, batch: int, window: int) -> None:
-        self.values[batch] = self.memory.read(self.variable).reshape(self.values.shape[1:])
+        self.memory.read_into(self.variable, self.values[batch])
 
 
 @dataclass

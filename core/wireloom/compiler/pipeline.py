@@ -74,10 +74,12 @@ def compile_system(system: System, options: LoopOptions, backend: Backend) -> tu
     varies_in_work = (
         loop.has_own_pace and options.ensemble and not (system.calls_python or system.entities or system.tape)
     )
+    replica = loop.replica
     program = Program(
         statements=loop.statements,
         exposed=loop.exposed,
-        status=loop.replica.status,
+        status=replica.status,
+        counts=[replica.failures.code, replica.stopped_by, replica.steps, replica.rejections],
         state_size=_state_words(system),
         has_adaptive_steps=options.is_adaptive,
         own_pace=_own_pace(loop) if varies_in_work else None,

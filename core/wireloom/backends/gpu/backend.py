@@ -1,31 +1,31 @@
 """Programs as kernels for a GPU. The GPU itself is not needed until a kernel is given memory."""
 
 import threading
-from functools import cached_property
 
 import numpy as np
 
 from wireloom.backends.gpu.device import device
-from wireloom.backends.gpu.entry import WARP, emit
+from wireloom.backends.gpu.entry import WARP, emit, tallied
 from wireloom.backends.gpu.memory import GpuMemory, LoadedCode
 from wireloom.backends.gpu.ptx import ptx_of
-from wireloom.backends.gpu.tally import TallyProgram
 from wireloom.backends.interface import Backend, CompiledProgram, Kernel, Pacing, Program
 from wireloom.host.garbage import without_collection
 from wireloom.ir.program import Variable
 
-MOST_THREADS = 2**18
-"""About as many as the largest GPUs hold at once."""
+LARGEST_CHUNK = 2**18
+"""So many replicas fill the largest GPUs. The host works on some chunks while the GPU runs others."""
 MEMORY_WORDS = 2**26
 """One memory takes about so many words at most, or 512 MiB, beside its window of rows."""
 WINDOW_NUMBERS = 2**24
-HOST_THREADS = 3
+HOST_THREADS = 4
 """While the GPU runs one thread's chunk, the others draw parameters and copy results."""
 CALL_SECONDS = 0.05
 """About how long one launch takes: far less than the limit on a GPU that also drives a screen."""
-FIRST_CALL_WORK = 1e10
-"""Roughly how many operations a small GPU does in that time."""
-LANES = 2
+CALL_CYCLES = 1e8
+"""Roughly how many cycles fit in that time."""
+LATENCY = 8
+"""Roughly how many cycles a thread waits for an operation. With fewer threads for each unit, the units stand idle."""
+LANES = 4
 """Replicas that keep in step share a thread, which computes once what depends on time alone."""
 LARGEST_STATE_IN_LANES = 12
 """With more numbers of state than this, several replicas would not fit into a thread's registers."""
@@ -48,11 +48,6 @@ class GpuBackend(Backend):
 
     def compile(self, program: Program) -> CompiledProgram:
         return _GpuKernels(self, program)
-
-    @cached_property
-    def tally(self) -> TallyProgram:
-        """The program with which this GPU's memories sum their variables."""
-        return TallyProgram(self)
 
 
 class _GpuKernels(CompiledProgram):
@@ -77,18 +72,18 @@ class GpuKernel(Kernel):
     def __init__(self, backend: GpuBackend, program: Program, lanes: int) -> None:
         self.text, layout = emit(program, lanes)
         thread_words = layout.state_words + layout.scratch_words + lanes * program.table_size + 1
-        threads = min(1 << max((MEMORY_WORDS // thread_words).bit_length() - 1, 0), MOST_THREADS)
+        threads = min(1 << max((MEMORY_WORDS // thread_words).bit_length() - 1, 0), LARGEST_CHUNK // lanes)
         self.chunk_multiple = self.largest_chunk = max(threads, WARP) * lanes
         self.window_numbers = WINDOW_NUMBERS
         self.replicas_in_a_row = SECTOR_WORDS
         self._backend = backend
         self._layout = layout
-        self._status = program.status
+        self._tallied = tallied(program, layout)
         self._code: LoadedCode | None = None
         self._loading = threading.Lock()
 
     def memory(self, replicas: int = 1, threads: int | None = 1) -> GpuMemory:
-        return GpuMemory(self._loaded(), self._layout, replicas, self._status, lambda: self._backend.tally)
+        return GpuMemory(self._loaded(), self._layout, replicas, self._tallied)
 
     def _loaded(self) -> LoadedCode:
         gpu = device(self._backend.ordinal)
@@ -104,9 +99,8 @@ class GpuKernel(Kernel):
             return self._code
 
     def pacing(self, replicas: int) -> Pacing:
-        # A few threads take as long as the many that would fill a small GPU.
-        work = self._layout.work * max(replicas, MOST_THREADS // 16)
-        return Pacing(CALL_SECONDS, 2 + int(FIRST_CALL_WORK / work), 2**40)
+        cycles = self._layout.work * max(replicas / device(self._backend.ordinal).units, LATENCY * self._layout.lanes)
+        return Pacing(CALL_SECONDS, 2 + int(CALL_CYCLES / cycles), 2**40)
 
     def uses(self, variable: Variable) -> bool:
         return variable in self._layout.used

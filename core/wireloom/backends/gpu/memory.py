@@ -1,10 +1,10 @@
 """The variables of some replicas in a GPU's memory.
 
 A variable lies as (element, replica), and a table as (row, element, replica). So neighbouring threads use neighbouring
-words, and each read or write from the host is one plain copy.
+words, and the host reads and writes long stretches.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,13 +12,10 @@ from numpy.typing import ArrayLike
 
 from wireloom.backends.gpu.device import Allocation, Device, Function
 from wireloom.backends.gpu.entry import BLOCK_THREADS, WARP
-from wireloom.backends.gpu.tally import Tally, TallyProgram
 from wireloom.backends.interface import ONE_PACK, Memory, TableStrides
-from wireloom.backends.memory_layout import WORD_BYTES, MemoryLayout, word_type, words_of
+from wireloom.backends.memory_layout import MemoryLayout, word_type, words_of
+from wireloom.ir.node import DTYPES
 from wireloom.ir.program import Variable
-
-LARGEST_TALLY_ON_HOST = 2**14
-"""Up to so many replicas, copying a variable is quicker than summing it where it lies."""
 
 
 class LoadedCode(NamedTuple):
@@ -38,75 +35,98 @@ class _Table(NamedTuple):
 
 
 class GpuMemory(Memory):
-    """One allocation holds the list of tables, the shared variables, the state and the scratch."""
+    """One allocation holds the *head*, the state and the scratch.
 
-    def __init__(
-        self,
-        code: LoadedCode,
-        layout: MemoryLayout,
-        replicas: int,
-        status: Variable | None,
-        tally: Callable[[], TallyProgram],
-    ) -> None:
+    The head has the tallies, the list of tables and the shared variables. The host writes to its own copy of that,
+    and uploads the changes before a launch. `tallied` are the variables that the kernel sums.
+    """
+
+    def __init__(self, code: LoadedCode, layout: MemoryLayout, replicas: int, tallied: Sequence[Variable]) -> None:
         self._code = code
         self._device = code.device
         self._layout = layout
-        self.replicas = replicas
-        self._status = status
-        self._tally_program = tally
-        self._tally_memory: Self | None = None
+        self._tallied = tallied
         self._tables: dict[Variable, _Table] = {}
-        self._packs = -(-replicas // layout.lanes)
-        self._stride = -(-self._packs // WARP) * WARP
-        self._shared_at = 1 + 2 * len(layout.tables)
+        self._stride = -(-replicas // (layout.lanes * WARP)) * WARP
+        self._tables_at = BLOCK_THREADS * len(tallied)
+        self._shared_at = self._tables_at + 1 + 2 * len(layout.tables)
         self._state_at = -(-(self._shared_at + layout.shared_words) // WARP) * WARP
         self._scratch_at = self._state_at + self._stride * layout.state_words
         self._words = self._device.allocate(self._scratch_at + self._stride * layout.scratch_words)
-        self._device.clear(self._words.address, self._scratch_at)
-        self._device.upload(self._words.address, np.array([self._stride], np.int64))
-
-    def run(self) -> int:
-        at = self._words.at
-        areas = at(self._shared_at), at(self._state_at), at(self._scratch_at), self._code.constants.address, at(0)
-        blocks = -(-self._packs // BLOCK_THREADS)
-        self._device.launch(
-            self._code.function, blocks, BLOCK_THREADS, (self._packs, self._layout.scratch_words, *areas)
-        )
-        return 0 if self._status is None else self._tally(self._status).bits
+        self._head = np.zeros(self._state_at, np.int64)
+        self._head[self._tables_at] = self._stride
+        self._changed_words = len(self._head)
+        """The head on the GPU is up to date from this word on."""
+        self.restart(replicas)
 
     def restart(self, replicas: int) -> None:
+        assert replicas <= self._stride * self._layout.lanes
         self.replicas = replicas
-        self._packs = -(-replicas // self._layout.lanes)
-        assert self._packs <= self._stride
-        self._device.clear(self._words.at(self._state_at), self._scratch_at - self._state_at)
+        self._needs_clearing = True
+        self._totals: dict[Variable, float] = {}
+        """Those that the last launch has given, unless they have changed since."""
+
+    def _state_address(self, word: int = 0) -> int:
+        """Return the address of one of the state's words. The state is cleared only now that it is needed."""
+        if self._needs_clearing:
+            self._device.clear(self._words.at(self._state_at), self._scratch_at - self._state_at)
+            self._needs_clearing = False
+        return self._words.at(self._state_at + word)
+
+    def run(self) -> int:
+        at, device = self._words.at, self._device
+        device.upload(at(0), self._head[: self._changed_words])
+        self._changed_words = self._tables_at  # The tallies start as zeros each time.
+        numbers = self.replicas, self._layout.scratch_words
+        areas = at(self._shared_at), self._state_address(), at(self._scratch_at)
+        lists = self._code.constants.address, at(self._tables_at), at(0)
+        blocks = -(-self.replicas // (self._layout.lanes * BLOCK_THREADS))
+        device.launch(self._code.function, blocks, BLOCK_THREADS, numbers + areas + lists)
+        return self._read_tallies() if self._tallied else 0
+
+    def _read_tallies(self) -> int:
+        """Note the totals of the counts, and return the status."""
+        tallies = np.empty((len(self._tallied), BLOCK_THREADS), np.int64)
+        self._device.download(self._words.address, BLOCK_THREADS, np.int64, tallies)
+        status = 0
+        for variable, words in zip(self._tallied, tallies, strict=True):
+            if variable.kind == "f":
+                self._totals[variable] = float(words.view(float).sum())
+            else:
+                status = int(np.bitwise_or.reduce(words))
+        return status
+
+    def _head_words(self, start: int, count: int) -> np.ndarray:
+        """Return some words of the head, for the caller to change."""
+        self._changed_words = max(self._changed_words, start + count)
+        return self._head[start : start + count]
 
     def share(self, variable: Variable, value: ArrayLike, span: slice = slice(None)) -> None:
         if slot := self._layout.slots.get(variable):
-            address = self._words.at(self._shared_at + slot.start)
-            elements = range(variable.size)[span]
-            words = np.broadcast_to(words_of(variable, value), len(elements))
-            if elements.step > 1 and len(elements) > 1:
-                whole = self._device.download(address, (variable.size,), word_type(variable))
-                whole[span] = words
-                self._device.upload(address, whole)
-            else:
-                self._device.upload(address + WORD_BYTES * elements.start, words)
+            words = self._head_words(self._shared_at + slot.start, variable.size)
+            words.view(word_type(variable))[span] = words_of(variable, value)
 
-    def _first_word(self, variable: Variable, element: int = 0) -> int:
+    def _address(self, variable: Variable, element: int = 0) -> int:
         slot = self._layout.slots[variable]
-        return self._state_at + (slot.start + element * slot.lanes) * self._stride
+        return self._state_address((slot.start + element * slot.lanes) * self._stride)
 
     def read(self, variable: Variable) -> np.ndarray:
-        slot = self._layout.slots.get(variable)
+        values: np.ndarray = np.empty((variable.size, self.replicas), DTYPES[variable.kind]).T
+        self.read_into(variable, values)
+        return values.reshape(self.replicas, *variable.shape)
+
+    def read_into(self, variable: Variable, target: np.ndarray) -> None:
+        slot, lanes = self._layout.slots.get(variable), self._layout.lanes
         if slot is None:
-            by_element: np.ndarray = np.zeros((variable.size, self.replicas), word_type(variable))
-        else:
-            shape = variable.size, self._stride * slot.lanes
-            by_element = self._device.download(self._words.at(self._first_word(variable)), shape, word_type(variable))
-            if slot.lanes < self._layout.lanes:
-                by_element = np.repeat(by_element, self._layout.lanes, axis=1)
-        values = by_element[:, : self.replicas].T.reshape(self.replicas, *variable.shape)
-        return values != 0 if variable.kind == "b" else values
+            target[...] = 0
+            return
+        step = lanes // slot.lanes
+        by_word = target[::step].T
+        self._device.download(self._address(variable), self._stride * slot.lanes, word_type(variable), by_word)
+        if variable.kind == "b":
+            by_word[...] = by_word != 0
+        for lane in range(1, step):
+            target[lane::step] = by_word.T[: len(target[lane::step])]
 
     def write(
         self, variable: Variable, values: ArrayLike, span: slice = slice(None), padding: int | None = None
@@ -118,7 +138,8 @@ class GpuMemory(Memory):
             # Neighbouring elements take one copy, and those that lie apart take one each.
             copies = zip(elements, words, strict=True) if elements.step > 1 else [(elements.start, words)]
             for element, array in copies:
-                self._device.upload(self._words.at(self._first_word(variable, element)), array)
+                self._device.upload(self._address(variable, element), array)
+            self._totals.pop(variable, None)
 
     def _padded(self, values: np.ndarray, padding: int | None = None) -> np.ndarray:
         """Lengthen the last axis, that of the replicas, to all that the memory has room for."""
@@ -127,22 +148,12 @@ class GpuMemory(Memory):
         return np.concatenate([values, filler], axis=-1, dtype=values.dtype) if spare else values
 
     def any(self, variable: Variable) -> bool:
-        return self._tally(variable).bits != 0
+        if variable in self._totals:
+            return self._totals[variable] != 0
+        return variable in self._layout.slots and bool(self.read(variable).any())
 
     def total(self, variable: Variable) -> float:
-        return self._tally(variable).total
-
-    def _tally(self, variable: Variable) -> Tally:
-        """Return the sum of a scalar over the replicas, and all bits that are set in any of them."""
-        if self.replicas <= LARGEST_TALLY_ON_HOST or variable not in self._layout.slots:
-            return Tally.of(self.read(variable))
-        program = self._tally_program()
-        if self._tally_memory is None:
-            self._tally_memory = program.memory()  # type: ignore[assignment]
-            assert self._tally_memory
-            self._tally_memory._point_at(program.words, _Table(self._words, self._scratch_at, 1))
-        replicas_per_word = self._layout.lanes // self._layout.slots[variable].lanes
-        return program.run(self._tally_memory, self._first_word(variable), self.replicas, replicas_per_word)
+        return self._totals[variable] if variable in self._totals else float(self.read(variable).sum())
 
     def new_table(self, table: Variable, rows: int, cleared: bool = True) -> None:
         self._tables.pop(table, None)
@@ -159,16 +170,17 @@ class GpuMemory(Memory):
     def _point_at(self, variable: Variable, table: _Table) -> None:
         self._tables[variable] = table
         if variable in self._layout.tables:
-            entry = np.array([table.words.address, table.rows], np.uint64)
-            self._device.upload(self._words.at(1 + 2 * self._layout.tables.index(variable)), entry)
+            entry = self._head_words(self._tables_at + 1 + 2 * self._layout.tables.index(variable), 2)
+            entry[:] = table.words.address, table.rows
 
     def table_length(self, table: Variable) -> int:
         return self._tables[table].rows
 
     def read_rows(self, table: Variable, count: int) -> np.ndarray:
         words, rows, columns = self._tables[table]
-        shape = min(count, rows), table.size, columns
-        return self._device.download(words.address, shape, np.float64)[..., : self.replicas]
+        values = np.empty((min(count, rows), table.size, min(columns, self.replicas)))
+        self._device.download(words.address, columns, np.float64, values.reshape(-1, values.shape[2]))
+        return values
 
     def write_rows(self, table: Variable, rows: np.ndarray) -> None:
         assert len(rows) <= self._tables[table].rows

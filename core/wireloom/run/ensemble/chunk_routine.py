@@ -56,6 +56,7 @@ class ChunkRoutine:
         self._recording = ReadRows(memory, loop.rows.table, spans, job.row_count)
         self._totals = {variable: np.zeros(most_batches) for variable in chunk.counters.values()}
 
+        windows = job.row_count // chunk.window + 1
         each_window: list[Step] = [
             Share(memory, loop.rows.first_row, per_window=chunk.window),
             Share(memory, loop.rows.row_limit, chunk.window, per_window=chunk.window),
@@ -74,14 +75,16 @@ class ChunkRoutine:
 
         signs = [loop.replica.failures.code, *filter(job.kernel.uses, [loop.replica.stopped_by])]
         after_batch: list[Step] = [IfAny(memory, signs, partial(_note_endings, chunk, present))]
-        if self._reads and loop.system.outputs.values[0].size:
+        wants_outputs = bool(self._reads and loop.system.outputs.values[0].size)
+        if wants_outputs and windows == 1 and not loop.has_own_pace:  # The call that ends them gives those too.
+            memory.share(loop.controls.wants_outputs, True)
+        elif wants_outputs:
             after_batch += _asking_for(memory, loop.controls.wants_outputs)
         after_batch += self._reads
         after_batch += [
             Total(memory, variable, self._totals[variable]) for variable in filter(job.kernel.uses, self._totals)
         ]
 
-        windows = job.row_count // chunk.window + 1
         self._routine = Routine(memory, windows, [Restart(memory), *chunk.inputs.steps], each_window, after_batch)
         # Python would have work in every round. With methods in Python, that is to look for an interrupt.
         needs_python = has_numpy_probes or job.build.signals.callbacks
