@@ -16,6 +16,7 @@ from wireloom.ir.node import CONSTANT, Node, walk
 from wireloom.ir.transforms.derivatives import push_forward
 from wireloom.ir.trees import leaves
 from wireloom.model.parameters import Choice, Values
+from wireloom.model.settings import Settings
 
 
 def refuse_processes(study: str, flat: Flat) -> None:
@@ -28,6 +29,15 @@ def refuse_processes(study: str, flat: Flat) -> None:
                 "no slope. Put a signal in its place. A plain run with replicas takes it as it is, and so do sweep, "
                 "sobol, and optimize without gradients."
             )
+
+
+def refuse_setup(study: str, settings: Settings) -> None:
+    """Refuse the setting `setup`, for a study that starts no live run to give it."""
+    if settings.setup:
+        raise DiagramError(
+            f"{study} cannot take the setting 'setup': what that does to a run is not in the diagram's equations. "
+            "Put it in the diagram, or pass setup=None to study the diagram without it."
+        )
 
 
 def refuse_listed_values(study: str, flat: Flat) -> None:

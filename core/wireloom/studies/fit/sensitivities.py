@@ -19,6 +19,7 @@ from wireloom.ir.program import Variable
 from wireloom.run.job import Job
 from wireloom.studies.common.nominal import mean_values, nominal_build, run_quietly
 from wireloom.studies.common.preparation import Study
+from wireloom.studies.common.refusals import refuse_setup
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Sensitivities:
     """Runs a diagram to the last of the times `t`, for any values of the named parameters."""
 
     def __init__(self, study: Study, names: Sequence[str], t: np.ndarray, scales: np.ndarray) -> None:
+        refuse_setup("fit", study.settings)
         build = nominal_build(study, "fit", WithSensitivities(tuple(names)))
         assembly = build.assembly
         self.places = {name: assembly.recorded[study.flat.resolve(name)] for name in study.settings.record or ()}

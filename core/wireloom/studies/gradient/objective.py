@@ -15,7 +15,7 @@ from wireloom.run.driver import BetweenCalls, Chunk
 from wireloom.run.job import Job, replica_count
 from wireloom.studies.common.cost import Cost
 from wireloom.studies.common.points import Grid
-from wireloom.studies.common.refusals import refuse_processes
+from wireloom.studies.common.refusals import refuse_processes, refuse_setup
 from wireloom.studies.common.unknowns import Unknowns, pieces
 from wireloom.studies.gradient.means import mean_over_replicas
 from wireloom.studies.gradient.passes import WithDirections, WithTape
@@ -87,9 +87,9 @@ class Objective:
     def build_with_slopes(self) -> Build:
         """Return the build that gives slopes, or raise the `DiagramError` that says why the diagram has none."""
         refuse_processes(self._caller, self.study.flat)
-        if self.study.settings.setup or self.study.settings.executor is not None:
-            name = "setup" if self.study.settings.setup else "executor"
-            raise DiagramError(f"{self._caller} cannot find slopes with the setting {name!r}. Leave it out.")
+        refuse_setup(self._caller, self.study.settings)
+        if self.study.settings.executor is not None:
+            raise DiagramError(f"{self._caller} cannot find slopes with the setting 'executor'. Leave it out.")
         if not self._reverse_build and (count := self.unknowns.vector.size) > MOST_FORWARD_SLOPES:
             raise DiagramError(
                 f"Through a delay, or a block that runs as Python, each slope takes its own work. That is {count:,} "

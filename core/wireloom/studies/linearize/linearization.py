@@ -12,7 +12,7 @@ from wireloom.run.live.simulation import Simulation, live_run_of
 from wireloom.studies.common.first_values import first_values
 from wireloom.studies.common.nominal import mean_values
 from wireloom.studies.common.preparation import Study, Subject
-from wireloom.studies.common.refusals import refuse_listed_values
+from wireloom.studies.common.refusals import refuse_listed_values, refuse_setup
 from wireloom.studies.common.unknowns import Unknowns, names_of
 from wireloom.studies.linearize.hybrid import Hybrid
 from wireloom.studies.linearize.linear_model import LinearModel
@@ -90,6 +90,7 @@ def linear_equations(
     study = unknowns.study.without_ensemble().updated(record=None, solver=None)
     if at is None or isinstance(at, Trim):
         refuse_listed_values(caller, study.flat)
+        refuse_setup(caller, study.settings)
 
     own_inputs = tuple((name, unknowns.parameters[name] if name in fields else name) for name in inputs)
     ports = Ports(caller, own_inputs, tuple(outputs), tuple(opened), only_driven)

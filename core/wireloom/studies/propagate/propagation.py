@@ -19,7 +19,7 @@ from wireloom.run.single_run import SingleRun
 from wireloom.studies.common.jumps import Spreads, WithJumps, fine_roundings
 from wireloom.studies.common.nominal import added_columns, mean_values, nominal_build, run_with_progress
 from wireloom.studies.common.preparation import Study, Subject
-from wireloom.studies.common.refusals import RefusePython
+from wireloom.studies.common.refusals import RefusePython, refuse_setup
 from wireloom.studies.propagate.covariance_pass import WithCovariances, noise_blocks, random_parameters
 from wireloom.studies.propagate.moments import Moments
 
@@ -36,6 +36,7 @@ def propagate(diagram: Subject, **settings: Any) -> Moments:
     The equations are linearised along the nominal path, so the answer is exact for a linear diagram.
     """
     study = Study.of(diagram, settings).without_ensemble().without_idle_observers().with_gaussian_noise()
+    refuse_setup("propagate", study.settings)
 
     @cache
     def build_with(smoothed: frozenset[RoundingName]) -> Build:

@@ -15,7 +15,7 @@ from wireloom.model.values import as_array
 from wireloom.results.exports import element_names
 from wireloom.studies.common.nominal import mean_values
 from wireloom.studies.common.preparation import Study, Subject
-from wireloom.studies.common.refusals import refuse_listed_values
+from wireloom.studies.common.refusals import refuse_listed_values, refuse_setup
 from wireloom.studies.common.unknowns import Unknowns, names_of
 from wireloom.studies.common.written_values import with_states
 from wireloom.studies.local.equations import Equations, Local, Point, traced_for_one_point
@@ -45,6 +45,7 @@ def trim(
     if not isinstance(targets, Mapping):
         raise DiagramError(f"'targets' takes a value for each formula, as {{'speed': 20}}, but is {quoted(targets)}.")
     unknowns = Unknowns.of(diagram, free if isinstance(free, Mapping) else names_of(free), settings, "trim")
+    refuse_setup("trim", unknowns.study.settings)
     study = unknowns.study.without_ensemble().updated(record=None, solver=None)
     refuse_listed_values("trim", study.flat)
     asked = tuple(unknowns.parameters.values()), tuple(targets), tuple(names_of(ignore))
