@@ -38,6 +38,7 @@ def small_chunks(monkeypatch):
     """Let a few thousand replicas take the paths of millions."""
     monkeypatch.setattr(backend, "LARGEST_CHUNK", 2048)
     monkeypatch.setattr(backend, "FEWEST_REPLICAS_IN_LANES", 1000)
+    monkeypatch.setattr(backend, "MOST_WORK_IN_LANES", np.inf)
     monkeypatch.setattr(backend, "WINDOW_NUMBERS", 50_000)
     monkeypatch.setattr(backend, "CALL_CYCLES", 1)
     monkeypatch.setattr(device, "STAGING_WORDS", 4096)

@@ -207,3 +207,17 @@ def test_chunks_cover_the_replicas_in_whole_batches(points, units, batches, thre
             assert first // runs == (end - 1) // runs
             assert first % runs % sizes.batch == 0
     assert end == job.replicas
+
+
+def test_final_outputs_wait_for_the_last_call_so_their_time_does_not_hold_back_the_budget(monkeypatch):
+    had_outputs, pace = [], Chunk.pace
+
+    def look_and_pace(chunk, status, seconds):
+        had_outputs.append(chunk.memory.read(chunk.loop.system.outputs.targets[0]).any())
+        pace(chunk, status, seconds)
+
+    monkeypatch.setattr(kernel, "FIRST_CALL_WORK", 1)
+    monkeypatch.setattr(Chunk, "pace", look_and_pace)
+    decay("rk4").run(replicas=8, threads=1)
+    *earlier, last = had_outputs
+    assert earlier and not any(earlier) and last

@@ -202,8 +202,11 @@ class _StatementEmitter:
         homes = builder.load(Buffer(self.state, "i", lanes, self.slots[home].start), ORIGIN)
         packs = builder.apply("shift_right", homes, builder.literal(lanes.bit_length() - 1))
         home_lanes = builder.apply("and", homes, builder.literal(lanes - 1))
-        moved = builder.apply("subtract", home_lanes, builder.assemble(list(map(builder.literal, range(lanes)))))
+        moved = builder.apply("subtract", home_lanes, self._lane_numbers())
         return builder.apply("add", builder.apply("multiply", packs, pack_words), moved)
+
+    def _lane_numbers(self) -> Value:
+        return self.builder.assemble(list(map(self.builder.literal, range(self.plan.lanes))))
 
     def _each_pack(self, body: Callable[[], None]) -> None:
         def turn(place_in_group: Value) -> None:
@@ -265,7 +268,7 @@ class _StatementEmitter:
             if node is self.plan.siblings[node][-1]:
                 FoldEmitter(arrays, node).emit_with_siblings()
         elif node.op is LANE_NUMBER:
-            arrays.keep(node, [self.builder.assemble(list(map(self.builder.literal, range(self.plan.lanes))))])
+            arrays.keep(node, [self._lane_numbers()])
         elif node.op is REDUCE:
             FoldEmitter(arrays, node, self._parts.get(node, 1)).emit()
         elif node.op not in (p.READ, p.INPUT):

@@ -29,6 +29,8 @@ LANES = 4
 """Replicas that keep in step share a thread, which computes once what depends on time alone."""
 LARGEST_STATE_IN_LANES = 12
 """With more numbers of state than this, several replicas would not fit into a thread's registers."""
+MOST_WORK_IN_LANES = 2000
+"""With more operations than this, a copy for each lane takes long to compile, and the lanes have little to share."""
 FEWEST_REPLICAS_IN_LANES = 2**18
 """With fewer, sharing threads would leave a large GPU idle."""
 SECTOR_WORDS = 4
@@ -59,10 +61,14 @@ class _GpuKernels(CompiledProgram):
     def kernel(self, replicas: int = 1) -> "GpuKernel":
         program = self._program
         suits_lanes = not (program.own_pace or program.goes_own_way) and program.state_size <= LARGEST_STATE_IN_LANES
-        lanes = LANES if suits_lanes and replicas >= FEWEST_REPLICAS_IN_LANES else 1
+        if suits_lanes and replicas >= FEWEST_REPLICAS_IN_LANES and self._with(LANES).work <= MOST_WORK_IN_LANES:
+            return self._with(LANES)
+        return self._with(1)
+
+    def _with(self, lanes: int) -> "GpuKernel":
         if lanes not in self._by_lanes:
             with without_collection():
-                self._by_lanes[lanes] = GpuKernel(self._backend, program, lanes)
+                self._by_lanes[lanes] = GpuKernel(self._backend, self._program, lanes)
         return self._by_lanes[lanes]
 
 
@@ -76,6 +82,7 @@ class GpuKernel(Kernel):
         self.chunk_multiple = self.largest_chunk = max(threads, WARP) * lanes
         self.window_numbers = WINDOW_NUMBERS
         self.replicas_in_a_row = SECTOR_WORDS
+        self.work = layout.work
         self._backend = backend
         self._layout = layout
         self._tallied = tallied(program, layout)
@@ -99,7 +106,7 @@ class GpuKernel(Kernel):
             return self._code
 
     def pacing(self, replicas: int) -> Pacing:
-        cycles = self._layout.work * max(replicas / device(self._backend.ordinal).units, LATENCY * self._layout.lanes)
+        cycles = self.work * max(replicas / device(self._backend.ordinal).units, LATENCY * self._layout.lanes)
         return Pacing(CALL_SECONDS, 2 + int(CALL_CYCLES / cycles), 2**40)
 
     def uses(self, variable: Variable) -> bool:

@@ -101,6 +101,8 @@ class Device:
                     driver.cuCtxPopCurrent()
         except _DriverError as error:
             if str(error) == "CUDA_ERROR_OUT_OF_MEMORY":
+                if self._spares.trim(0):
+                    return self._call(name, *args, waits=waits)
                 raise SimulationError(
                     f"GPU {self._ordinal} has too little free memory. End other programs on it, set 'threads' to 1, "
                     "or make the diagram's arrays, delays or probes smaller."
@@ -117,16 +119,10 @@ class Device:
     def allocate(self, words: int) -> "Allocation":
         """Return memory that has not been cleared."""
         size = max(words, 1)
-        allocation = Allocation(self._spares.take(size) or self._new_address(size), words)
-        weakref.finalize(allocation, self._spares.put, allocation.address, size).atexit = False
+        address = self._spares.take(size) or int(self._call("cuMemAlloc", WORD_BYTES * size))
+        allocation = Allocation(address, words)
+        weakref.finalize(allocation, self._spares.put, address, size).atexit = False
         return allocation
-
-    def _new_address(self, words: int) -> int:
-        try:
-            return int(self._call("cuMemAlloc", WORD_BYTES * words))
-        except SimulationError:
-            self._spares.trim(0)
-            return int(self._call("cuMemAlloc", WORD_BYTES * words))
 
     def clear(self, address: int, words: int) -> None:
         """Set some words to zero."""

@@ -51,6 +51,7 @@ def emit(program: Program, lanes: int) -> tuple[str, MemoryLayout]:
 
 def tallied(program: Program, layout: MemoryLayout) -> list[Variable]:
     """Return the variables that each call sums over the replicas. Of the status, it gathers the bits that are set."""
+    assert all(count.kind == "f" for count in program.counts)
     return [variable for variable in (program.status, *program.counts) if variable and variable in layout.used]
 
 

@@ -34,9 +34,12 @@ class Spares:
         self._words_at[address] = words
         self.trim(self._most_words)
 
-    def trim(self, most_words: int) -> None:
-        """Free the oldest allocations, until the others have at most so many words."""
+    def trim(self, most_words: int) -> bool:
+        """Free the oldest allocations, until the others have at most so many words. Tell whether any were freed."""
+        has_freed = False
         while sum((kept := self._words_at.copy()).values()) > most_words or len(kept) > MOST_SPARES:
             with suppress(KeyError):
                 del self._words_at[oldest := next(iter(kept))]
                 self._free(oldest)
+            has_freed = True
+        return has_freed

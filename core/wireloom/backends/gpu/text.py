@@ -4,7 +4,7 @@ from wireloom.backends.builder import Instruction, Pointer, Value
 from wireloom.backends.llvm.text import LlvmBuilder
 
 MOST_LITERALS = 1024
-"""So many fit into the cache of a GPU's constant memory. Further ones are written into the code."""
+"""About so many fit into the cache of a GPU's constant memory. Further ones are written into the code."""
 
 
 class GpuBuilder(LlvmBuilder):

@@ -97,6 +97,8 @@ class Controls:
         """At a pause before an instant, leave its resets until the run goes on."""
         self.wants_outputs = Variable((), "b", "shared")
         """Compute the readable outputs at the end of the call."""
+        self.ends_with_outputs = Variable((), "b", "shared")
+        """In an ensemble: let each replica that is done compute them."""
         self.fills_rows = Variable((), "b", "shared")
         """In an ensemble: let each replica that is done repeat its last values in the rest of the table of rows."""
 

@@ -190,5 +190,8 @@ def _end_call(context: LoopContext, instant: Instant, recorder: Recorder, follow
         needs[Status.MAY_BE_STUCK] = moves.calendar.may_be_stuck.get() & ~context.replica.moves_pending.get()
     context.replica.status.set(sum(where(holds, int(flag), 0) for flag, holds in needs.items()))
     recorder.fill_rows(~instant.has_work())
-    with when(context.controls.wants_outputs.get()):
+    wants_outputs = context.controls.wants_outputs.get()
+    if context.options.ensemble:
+        wants_outputs = wants_outputs | (context.controls.ends_with_outputs.get() & ~instant.has_work())
+    with when(wants_outputs):
         assign(context.now(system.outputs).by_target)

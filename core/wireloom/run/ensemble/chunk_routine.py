@@ -56,13 +56,14 @@ class ChunkRoutine:
         self._recording = ReadRows(memory, loop.rows.table, spans, job.row_count)
         self._totals = {variable: np.zeros(most_batches) for variable in chunk.counters.values()}
 
-        windows = job.row_count // chunk.window + 1
         each_window: list[Step] = [
             Share(memory, loop.rows.first_row, per_window=chunk.window),
             Share(memory, loop.rows.row_limit, chunk.window, per_window=chunk.window),
             Advance(memory, Status.ROWS_FULL, partial(_go_on, chunk, present)),
         ]
-        if not loop.has_own_pace:  # All replicas are done in the same call, which can fill their rows too.
+        if (
+            not loop.has_own_pace
+        ):  # All replicas are done in the same call, which can fill their rows and give their outputs.
             memory.share(loop.controls.fills_rows, True)
         elif job.row_count:
             each_window += _asking_for(memory, loop.controls.fills_rows)
@@ -76,8 +77,8 @@ class ChunkRoutine:
         signs = [loop.replica.failures.code, *filter(job.kernel.uses, [loop.replica.stopped_by])]
         after_batch: list[Step] = [IfAny(memory, signs, partial(_note_endings, chunk, present))]
         wants_outputs = bool(self._reads and loop.system.outputs.values[0].size)
-        if wants_outputs and windows == 1 and not loop.has_own_pace:  # The call that ends them gives those too.
-            memory.share(loop.controls.wants_outputs, True)
+        if not loop.has_own_pace:
+            memory.share(loop.controls.ends_with_outputs, wants_outputs)
         elif wants_outputs:
             after_batch += _asking_for(memory, loop.controls.wants_outputs)
         after_batch += self._reads
@@ -85,6 +86,7 @@ class ChunkRoutine:
             Total(memory, variable, self._totals[variable]) for variable in filter(job.kernel.uses, self._totals)
         ]
 
+        windows = job.row_count // chunk.window + 1
         self._routine = Routine(memory, windows, [Restart(memory), *chunk.inputs.steps], each_window, after_batch)
         # Python would have work in every round. With methods in Python, that is to look for an interrupt.
         needs_python = has_numpy_probes or job.build.signals.callbacks
