@@ -61,9 +61,8 @@ class ChunkRoutine:
             Share(memory, loop.rows.row_limit, chunk.window, per_window=chunk.window),
             Advance(memory, Status.ROWS_FULL, partial(_go_on, chunk, present)),
         ]
-        if (
-            not loop.has_own_pace
-        ):  # All replicas are done in the same call, which can fill their rows and give their outputs.
+        if not loop.has_own_pace:
+            # All replicas are done in the same call, which can fill their rows and give their outputs.
             memory.share(loop.controls.fills_rows, True)
         elif job.row_count:
             each_window += _asking_for(memory, loop.controls.fills_rows)
